@@ -1,0 +1,89 @@
+//! What the agent is told about the things that it runs.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+
+use futures_util::future::BoxFuture;
+
+use crate::{Environment, PullPolicy};
+
+/// One immutable version of a function. A change is a new spec.
+pub struct FunctionSpec {
+    /// Names the function in container labels and snapshots.
+    pub id: String,
+    /// Names the function for people.
+    pub name: String,
+    /// Functions of different tenants never share a network namespace by default.
+    pub tenant: String,
+    pub code: Code,
+    /// Handed over at release, so the engine never sees them.
+    pub env: BTreeMap<String, String>,
+    /// Handed over at release as variables, and as files in `$FN_SECRETS_DIR`.
+    pub secrets: BTreeMap<String, String>,
+    pub limits: Limits,
+    pub timeout: Duration,
+    pub idle_timeout: Duration,
+    pub init_timeout: Option<Duration>,
+    /// Parked containers kept ready. A function in an environment uses that pool instead.
+    pub standby: u32,
+    pub min_containers: u32,
+    pub max_containers: Option<u32>,
+    /// Calls at once in one container.
+    pub concurrency: u32,
+    pub observer: Option<Arc<dyn Observer>>,
+}
+
+pub enum Code {
+    /// The image's own entrypoint and command.
+    Image(ImageSpec),
+    /// A package that an environment's runtime loads.
+    Package {
+        environment: Environment,
+        package: Arc<dyn Package>,
+        handler: String,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct ImageSpec {
+    pub reference: String,
+    /// The id that the reference had at deploy time. It is used for as long as it is local.
+    pub pinned_id: Option<String>,
+    /// Overrides the node's policy.
+    pub pull_policy: Option<PullPolicy>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Limits {
+    pub memory_bytes: u64,
+    /// Zero means no limit and no reservation.
+    pub millicpus: u64,
+    /// The size of `/tmp`, charged as memory. Zero leaves it within `memory_bytes`.
+    pub tmpfs_bytes: u64,
+}
+
+/// Code for an environment to load.
+pub trait Package: Send + Sync {
+    /// The directory that holds the code, or why there is none. It is asked for at every start.
+    fn directory(&self) -> BoxFuture<'_, Result<PathBuf, String>>;
+}
+
+/// A language runtime and its pool of generic containers.
+#[derive(Clone, Debug)]
+pub struct EnvironmentSpec {
+    pub name: String,
+    pub image: ImageSpec,
+    pub limits: Limits,
+    /// Containers kept ready when there is little demand.
+    pub pool_size: u32,
+    /// How long a claimed container may finish calls once its function is retired.
+    pub termination_grace: Option<Duration>,
+}
+
+/// Hears what happens to one function. Its methods must not block.
+pub trait Observer: Send + Sync {
+    /// Output as it is read, with the call that was running, if any.
+    fn output(&self, call_id: Option<&str>, bytes: &[u8]);
+
+    /// An image that had no pinned id has been given one.
+    fn image_resolved(&self, id: &str);
+}

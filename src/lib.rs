@@ -1,0 +1,14 @@
+//! A single-node function runner over Docker. See `docs/architecture.md`.
+//!
+//! This library is the inside of the `fnserver` binary, not a stable interface.
+
+pub mod api;
+pub mod catalog;
+pub mod gateway;
+pub mod http_error;
+pub mod invoker;
+pub mod model;
+pub mod server;
+pub mod settings;
+pub mod store;
+pub mod syslog;

@@ -1,0 +1,75 @@
+//! The record of one call.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Id, Time};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Call {
+    pub id: Id,
+    pub app_id: Id,
+    pub fn_id: Id,
+    /// The revision of the function that was called.
+    pub revision: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trigger_id: Option<Id>,
+    #[serde(rename = "type")]
+    pub kind: CallKind,
+    pub status: CallStatus,
+    /// Why the call failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    pub created_at: Time,
+    /// When a container took the call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub completed_at: Option<Time>,
+    /// Absent if no container took the call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start: Option<StartKind>,
+    /// Microseconds spent waiting for anything but a container's start-up.
+    pub queue_us: u64,
+    /// Microseconds spent waiting for the container's start-up.
+    pub startup_us: u64,
+    /// Microseconds from handing the call to the container to the end of its reply.
+    pub run_us: u64,
+    /// The most memory that the container had used by the end of the call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak_memory_bytes: Option<u64>,
+    /// The container's CPU time since its previous call, in microseconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_us: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CallKind {
+    Sync,
+    Detached,
+    Async,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CallStatus {
+    /// A detached call that has not ended yet.
+    Running,
+    Success,
+    Timeout,
+    Error,
+    /// It was running when the server died.
+    Lost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum StartKind {
+    /// The function was already running.
+    Hot,
+    /// A parked container was released.
+    Standby,
+    /// A container had to be started.
+    Cold,
+}

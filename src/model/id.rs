@@ -1,0 +1,120 @@
+//! Ids: UUIDv7 written as 26 characters of Crockford's base 32, so that they sort by creation.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use uuid::Uuid;
+
+const ALPHABET: &[u8; 32] = b"0123456789ABCDEFGHJKMNPQRSTVWXYZ";
+const LENGTH: usize = 26;
+
+/// Any 128 bits are accepted, since ids adopted from Fn are not UUIDs.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, utoipa::ToSchema)]
+#[schema(value_type = String, example = "01JFX2Q8M7E9Y8T3B6K1V0ZR5C")]
+pub struct Id(u128);
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("an id is 26 characters of upper-case base 32")]
+pub struct InvalidId;
+
+impl Id {
+    /// A new id, greater than any that this process made before.
+    pub fn generate() -> Self {
+        Self(Uuid::now_v7().as_u128())
+    }
+
+    /// The smallest id that can be made at this time.
+    pub fn first_at(unix_millis: u64) -> Self {
+        Self(u128::from(unix_millis.min((1 << 48) - 1)) << 80)
+    }
+
+    pub fn unix_millis(self) -> u64 {
+        (self.0 >> 80) as u64
+    }
+
+    /// Big-endian, so that bytes sort as ids do.
+    pub fn to_bytes(self) -> [u8; 16] {
+        self.0.to_be_bytes()
+    }
+
+    pub fn from_bytes(bytes: [u8; 16]) -> Self {
+        Self(u128::from_be_bytes(bytes))
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text: [u8; LENGTH] =
+            std::array::from_fn(|i| ALPHABET[(self.0 >> (5 * (LENGTH - 1 - i))) as usize & 31]);
+        f.pad(std::str::from_utf8(&text).map_err(|_| fmt::Error)?)
+    }
+}
+
+impl fmt::Debug for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl FromStr for Id {
+    type Err = InvalidId;
+
+    fn from_str(text: &str) -> Result<Self, InvalidId> {
+        if text.len() != LENGTH {
+            return Err(InvalidId);
+        }
+        let append = |value: u128, byte: u8| {
+            let digit = ALPHABET.binary_search(&byte).ok()?;
+            Some(value.checked_mul(32)? | digit as u128)
+        };
+        text.bytes().try_fold(0, append).map(Self).ok_or(InvalidId)
+    }
+}
+
+impl Serialize for Id {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Id {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_round_trips_and_sorts_by_creation() {
+        let ids: Vec<Id> = (0..1000).map(|_| Id::generate()).collect();
+        let texts: Vec<String> = ids.iter().map(Id::to_string).collect();
+        assert!(texts.is_sorted_by(|a, b| a < b));
+        for (id, text) in ids.iter().zip(&texts) {
+            assert_eq!(text.parse(), Ok(*id));
+        }
+    }
+
+    #[test]
+    fn an_id_of_fns_keeps_its_text_and_time() {
+        let id: Id = "01ARZ3NDEKTSV4RRFFQ69G5FAV".parse().unwrap();
+        assert_eq!(id.to_string(), "01ARZ3NDEKTSV4RRFFQ69G5FAV");
+        assert_eq!(id.unix_millis(), 1_469_922_850_259);
+    }
+
+    #[test]
+    fn other_text_is_refused() {
+        for text in [
+            "",
+            "01arz3ndektsv4rrffq69g5fav",
+            "81ARZ3NDEKTSV4RRFFQ69G5FAV",
+            "ééééééééééééé",
+        ] {
+            assert_eq!(text.parse::<Id>(), Err(InvalidId), "{text}");
+        }
+    }
+}
