@@ -1,11 +1,13 @@
 //! The container engine behind one trait, and its Docker implementation.
 
 mod cgroup;
+mod docker;
 mod driver;
 mod error;
 mod spec;
 
 pub use cgroup::{Cgroup, Usage};
+pub use docker::DockerConfig;
 pub use driver::Driver;
 pub use error::{DriverError, Result};
 pub use spec::*;
