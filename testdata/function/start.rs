@@ -1,0 +1,78 @@
+//! Start-up: the behaviours chosen by config, and the socket handshake.
+
+use std::{
+    env, fs, io,
+    os::{
+        fd::AsRawFd,
+        unix::{
+            fs::{DirBuilderExt, PermissionsExt, symlink},
+            net::UnixListener,
+        },
+    },
+    path::Path,
+    process, thread,
+    time::Duration,
+};
+
+use crate::{Style, report, resources};
+
+const REAL_SOCKET: &str = "phonylsnr.sock";
+
+unsafe extern "C" {
+    #[link_name = "listen"]
+    safe fn set_backlog(socket: i32, backlog: i32) -> i32;
+}
+
+pub fn text(name: &str) -> Option<String> {
+    env::var(name).ok()
+}
+
+fn number(name: &str) -> Option<u64> {
+    text(name).map(|value| value.parse().expect("the variable holds a number"))
+}
+
+pub fn millis(name: &str) -> Option<Duration> {
+    number(name).map(Duration::from_millis)
+}
+
+pub fn listen(style: Style) -> io::Result<UnixListener> {
+    misbehave();
+    let address = text("FN_LISTENER").expect("FN_LISTENER is set");
+    let link = Path::new(address.trim_start_matches("unix:"));
+    if text("TEST_LITTER").is_some() {
+        let nested = link.with_file_name("litter/nested");
+        let mut folders = fs::DirBuilder::new();
+        folders.recursive(true).mode(0o700).create(&nested)?;
+        fs::write(nested.join("file"), "litter")?;
+    }
+    let socket = link.with_file_name(REAL_SOCKET);
+    let listener = UnixListener::bind(&socket)?;
+    if style == Style::Java && set_backlog(listener.as_raw_fd(), 1) != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    fs::set_permissions(&socket, fs::Permissions::from_mode(0o666))?;
+    let target = text("TEST_SOCKET_LINK");
+    symlink(target.as_deref().unwrap_or(REAL_SOCKET), link)?;
+    Ok(listener)
+}
+
+fn misbehave() {
+    if let Some(line) = text("TEST_START_LOG") {
+        println!("{line}");
+    }
+    if let Some(mib) = number("TEST_START_ALLOCATE") {
+        resources::allocate(mib).leak();
+    }
+    if let Some(delay) = millis("TEST_START_DELAY") {
+        thread::sleep(delay);
+    }
+    if let Some(code) = number("TEST_START_EXIT") {
+        process::exit(code as i32);
+    }
+    if let Some(period) = millis("TEST_TICK") {
+        thread::spawn(move || report::tick(period));
+    }
+    while text("TEST_NEVER_LISTEN").is_some() {
+        thread::park();
+    }
+}

@@ -1,0 +1,105 @@
+//! A proxy in front of Docker's socket, which a test can cut.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use tempfile::TempDir;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    net::{UnixListener, UnixStream},
+    sync::watch,
+    task::JoinSet,
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::docker_socket;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Link {
+    Up,
+    Stalled,
+    Cut,
+}
+
+/// Give the server `.env("DOCKER_HOST", proxy.host())`.
+pub struct DockerProxy {
+    directory: TempDir,
+    link: watch::Sender<Link>,
+    sent: Arc<AtomicUsize>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl DockerProxy {
+    pub fn start() -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let listener = UnixListener::bind(directory.path().join("docker.sock")).unwrap();
+        let (link, watcher) = watch::channel(Link::Up);
+        let sent = Arc::<AtomicUsize>::default();
+        let task = tokio::spawn(accept(listener, watcher, sent.clone()));
+        Self {
+            directory,
+            link,
+            sent,
+            _task: AbortOnDropHandle::new(task),
+        }
+    }
+
+    pub fn host(&self) -> String {
+        format!("unix://{}/docker.sock", self.directory.path().display())
+    }
+
+    /// Closes every connection, and each new one at once.
+    pub fn cut(&self) {
+        self.link.send_replace(Link::Cut);
+    }
+
+    /// Keeps connections open, and passes nothing on.
+    pub fn stall(&self) {
+        self.link.send_replace(Link::Stalled);
+    }
+
+    pub fn restore(&self) {
+        self.link.send_replace(Link::Up);
+    }
+
+    /// How many bytes have been sent to Docker.
+    pub fn bytes_sent(&self) -> usize {
+        self.sent.load(Relaxed)
+    }
+}
+
+async fn accept(listener: UnixListener, link: watch::Receiver<Link>, sent: Arc<AtomicUsize>) {
+    let mut connections = JoinSet::new();
+    while let Ok((client, _)) = listener.accept().await {
+        connections.spawn(relay(client, link.clone(), sent.clone()));
+        while connections.try_join_next().is_some() {}
+    }
+}
+
+async fn relay(mut client: UnixStream, link: watch::Receiver<Link>, sent: Arc<AtomicUsize>) {
+    let mut daemon = UnixStream::connect(docker_socket()).await.unwrap();
+    let ((from_client, to_client), (from_daemon, to_daemon)) = (client.split(), daemon.split());
+    let (mut cut, received) = (link.clone(), AtomicUsize::default());
+    tokio::select! {
+        _ = cut.wait_for(|link| *link == Link::Cut) => {}
+        _ = pump(from_client, to_daemon, link.clone(), &sent) => {}
+        _ = pump(from_daemon, to_client, link, &received) => {}
+    }
+}
+
+async fn pump(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    mut link: watch::Receiver<Link>,
+    count: &AtomicUsize,
+) -> Option<()> {
+    let mut buffer = vec![0; 16 * 1024];
+    loop {
+        let read = from.read(&mut buffer).await.ok().filter(|read| *read > 0)?;
+        link.wait_for(|link| *link == Link::Up).await.ok()?;
+        to.write_all(&buffer[..read]).await.ok()?;
+        count.fetch_add(read, Relaxed);
+    }
+}
