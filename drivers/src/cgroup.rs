@@ -1,9 +1,28 @@
 //! A container's cgroup files, held open so that using them costs one system call each.
 
-use std::{io, time::Duration};
+use std::{
+    fs::{File, OpenOptions},
+    io,
+    os::unix::fs::FileExt,
+    path::Path,
+    time::Duration,
+};
+
+pub(crate) const CGROUP_ROOT: &str = "/sys/fs/cgroup";
 
 #[derive(Debug)]
-pub struct Cgroup {}
+pub struct Cgroup {
+    version: Version,
+    peak_memory: Option<File>,
+    cpu_time: Option<File>,
+    freezer: Option<File>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Version {
+    V1,
+    V2,
+}
 
 /// Totals since the container started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -13,16 +32,157 @@ pub struct Usage {
 }
 
 impl Cgroup {
+    /// Looks under `root` in the places where engines put the container with this id.
+    pub(crate) fn find(root: &Path, id: &str) -> Option<Cgroup> {
+        if id.is_empty() || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return None;
+        }
+        let unified = root.join("cgroup.controllers").exists();
+        places(id).iter().find_map(|place| {
+            if unified {
+                Cgroup::open_v2(&root.join(place))
+            } else {
+                Cgroup::open_v1(root, place)
+            }
+        })
+    }
+
+    fn open_v1(root: &Path, place: &str) -> Option<Cgroup> {
+        let file = |controller, name| root.join(controller).join(place).join(name);
+        root.join("memory").join(place).is_dir().then(|| Cgroup {
+            version: Version::V1,
+            peak_memory: File::open(file("memory", "memory.max_usage_in_bytes")).ok(),
+            cpu_time: File::open(file("cpuacct", "cpuacct.usage")).ok(),
+            freezer: open_to_write(&file("freezer", "freezer.state")),
+        })
+    }
+
+    fn open_v2(directory: &Path) -> Option<Cgroup> {
+        directory.is_dir().then(|| Cgroup {
+            version: Version::V2,
+            // Linux has this file since 5.19.
+            peak_memory: File::open(directory.join("memory.peak")).ok(),
+            cpu_time: File::open(directory.join("cpu.stat")).ok(),
+            freezer: open_to_write(&directory.join("cgroup.freeze")),
+        })
+    }
+
+    /// A figure is absent when the kernel does not keep it, or the container has stopped.
     pub fn usage(&self) -> Usage {
-        todo!()
+        let read = |file: &Option<File>, prefix| read_number(file.as_ref()?, prefix);
+        Usage {
+            peak_memory_bytes: read(&self.peak_memory, ""),
+            cpu_time: match self.version {
+                Version::V1 => read(&self.cpu_time, "").map(Duration::from_nanos),
+                Version::V2 => read(&self.cpu_time, "usage_usec ").map(Duration::from_micros),
+            },
+        }
     }
 
     /// Whether this process may write the freezer.
     pub fn can_freeze(&self) -> bool {
-        todo!()
+        self.freezer.is_some()
     }
 
-    pub fn set_frozen(&self, _frozen: bool) -> io::Result<()> {
-        todo!()
+    /// Returns without waiting for the processes to stop. A thaw cancels a freeze under way.
+    pub fn set_frozen(&self, frozen: bool) -> io::Result<()> {
+        let freezer = self.freezer.as_ref().ok_or_else(|| {
+            io::Error::new(
+                io::ErrorKind::PermissionDenied,
+                "the cgroup's freezer is not writable",
+            )
+        })?;
+        let state = match (self.version, frozen) {
+            (Version::V1, true) => "FROZEN",
+            (Version::V1, false) => "THAWED",
+            (Version::V2, true) => "1",
+            (Version::V2, false) => "0",
+        };
+        freezer.write_all_at(state.as_bytes(), 0)
+    }
+}
+
+/// Docker's and then Podman's, each under the cgroupfs driver, under systemd, and rootless.
+fn places(id: &str) -> [String; 6] {
+    let uid = nix::unistd::getuid();
+    let user = format!("user.slice/user-{uid}.slice/user@{uid}.service/user.slice");
+    [
+        format!("docker/{id}"),
+        format!("system.slice/docker-{id}.scope"),
+        format!("{user}/docker-{id}.scope"),
+        format!("libpod_parent/libpod-{id}"),
+        format!("machine.slice/libpod-{id}.scope"),
+        format!("{user}/libpod-{id}.scope"),
+    ]
+}
+
+fn open_to_write(path: &Path) -> Option<File> {
+    OpenOptions::new().write(true).open(path).ok()
+}
+
+/// The number on the first line that starts with `prefix`.
+fn read_number(file: &File, prefix: &str) -> Option<u64> {
+    let mut buffer = [0; 512];
+    let length = file.read_at(&mut buffer, 0).ok()?;
+    let mut lines = str::from_utf8(&buffer[..length]).ok()?.lines();
+    lines
+        .find_map(|line| line.strip_prefix(prefix))?
+        .parse()
+        .ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    const ID: &str = "0123abcd";
+
+    #[test]
+    fn version_2_is_read_and_frozen_in_every_layout() {
+        for place in places(ID) {
+            let root = tempfile::tempdir().unwrap();
+            let directory = root.path().join(&place);
+            fs::create_dir_all(&directory).unwrap();
+            fs::write(root.path().join("cgroup.controllers"), "cpu memory\n").unwrap();
+            fs::write(directory.join("memory.peak"), "4096\n").unwrap();
+            fs::write(directory.join("cpu.stat"), "usage_usec 1500\nuser_usec 9\n").unwrap();
+            fs::write(directory.join("cgroup.freeze"), "0\n").unwrap();
+
+            let cgroup = Cgroup::find(root.path(), ID).expect(&place);
+            assert_eq!(cgroup.usage().peak_memory_bytes, Some(4096));
+            assert_eq!(cgroup.usage().cpu_time, Some(Duration::from_micros(1500)));
+            fs::write(directory.join("memory.peak"), "8192\n").unwrap();
+            assert_eq!(cgroup.usage().peak_memory_bytes, Some(8192));
+
+            for (frozen, state) in [(true, "1\n"), (false, "0\n")] {
+                cgroup.set_frozen(frozen).unwrap();
+                assert_eq!(
+                    fs::read_to_string(directory.join("cgroup.freeze")).unwrap(),
+                    state
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn missing_files_give_no_figures_and_no_freezer() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir_all(root.path().join("memory/docker").join(ID)).unwrap();
+
+        let cgroup = Cgroup::find(root.path(), ID).unwrap();
+        assert_eq!(cgroup.usage(), Usage::default());
+        assert!(!cgroup.can_freeze());
+        assert!(cgroup.set_frozen(true).is_err());
+    }
+
+    #[test]
+    fn only_an_id_finds_a_cgroup() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir_all(root.path().join("memory/docker")).unwrap();
+        for id in ["", ".", "..", ID] {
+            assert!(Cgroup::find(root.path(), id).is_none(), "{id}");
+        }
     }
 }

@@ -7,7 +7,7 @@ mod error;
 mod spec;
 
 pub use cgroup::{Cgroup, Usage};
-pub use docker::DockerConfig;
+pub use docker::{ConnectError, Docker, DockerConfig, Engine};
 pub use driver::Driver;
 pub use error::{DriverError, Result};
 pub use spec::*;

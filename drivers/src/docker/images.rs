@@ -1,0 +1,158 @@
+//! Local images: looking them up, loading them and building them.
+
+use std::{io, path::Path, time::Duration};
+
+use bollard::{
+    models::ImageInspect,
+    query_parameters::{BuildImageOptions, ImportImageOptions},
+};
+use bytes::Bytes;
+use futures_util::{Stream, stream};
+use serde_json::json;
+use tokio_util::io::ReaderStream;
+
+use super::{Docker, api, endpoint};
+use crate::{DriverError, Image, Result};
+
+const EMPTY_IMAGE: &str = "fnserver/empty:1";
+/// A tar archive with no files, and its SHA-256.
+const EMPTY_LAYER: [u8; 1024] = [0; 1024];
+const EMPTY_LAYER_DIGEST: &str =
+    "sha256:5f70bf18a086007016e948b04aed3b82103a36bea41755b6cddfaf10ace3c6ef";
+
+/// The engine says nothing until it has received a whole archive.
+const LOAD_SILENCE: Duration = Duration::from_secs(10 * 60);
+/// A step of a build may compile for a long time without a word.
+const BUILD_SILENCE: Duration = Duration::from_secs(30 * 60);
+const PROXY_VARIABLES: [&str; 6] = [
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "NO_PROXY",
+    "http_proxy",
+    "https_proxy",
+    "no_proxy",
+];
+
+pub(super) async fn inspect(
+    client: &bollard::Docker,
+    reference: &str,
+) -> Result<Option<ImageInspect>> {
+    let request = client.inspect_image(api::path_safe("image name", reference)?);
+    api::found(api::call("inspect_image", api::QUERY_LIMIT, request).await)
+}
+
+impl Docker {
+    pub(super) async fn local_image(&self, reference: &str) -> Result<Option<Image>> {
+        Ok(inspect(&self.client, reference).await?.map(|image| {
+            let config = image.config.unwrap_or_default();
+            // `ENTRYPOINT [""]` is how a Dockerfile clears the one that it inherits.
+            let entrypoint = config.entrypoint.filter(|words| *words != [""]);
+            Image {
+                id: image.id.unwrap_or_default(),
+                argv: entrypoint.into_iter().chain(config.cmd).flatten().collect(),
+                env: config.env.unwrap_or_default(),
+                volumes: config.volumes.unwrap_or_default(),
+                architecture: image.architecture.unwrap_or_default(),
+            }
+        }))
+    }
+
+    async fn existing_image(&self, reference: &str) -> Result<Image> {
+        let image = self.local_image(reference).await?;
+        image.ok_or_else(|| DriverError::NoSuchImage(reference.to_owned()))
+    }
+
+    pub(super) async fn load_file(&self, path: &Path) -> std::result::Result<(), String> {
+        let file = tokio::fs::File::open(path)
+            .await
+            .map_err(|error| error.to_string())?;
+        if file.metadata().await.is_ok_and(|found| found.is_dir()) {
+            return Err("it is a directory, not an archive from `docker save`".into());
+        }
+        let archive = ReaderStream::with_capacity(file, 256 * 1024);
+        self.load(archive).await.map_err(|error| error.to_string())
+    }
+
+    async fn load(
+        &self,
+        archive: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+    ) -> Result<()> {
+        let body = bollard::body_try_stream(archive);
+        let progress = self
+            .client
+            .import_image(ImportImageOptions::default(), body, None);
+        api::follow("load_image", LOAD_SILENCE, progress, drop).await
+    }
+
+    pub(super) async fn ensure_empty_image(&self) -> Result<Image> {
+        // Asked every time, since an operator's prune may have taken it.
+        if let Some(image) = self.local_image(EMPTY_IMAGE).await? {
+            return Ok(image);
+        }
+        let archive = empty_archive(&self.engine.architecture);
+        let loaded = self.load(stream::iter([archive])).await;
+        // Whoever raced this load made the very same image, so a failure may not matter.
+        self.existing_image(EMPTY_IMAGE)
+            .await
+            .map_err(|missing| loaded.err().unwrap_or(missing))
+    }
+
+    /// Builds and tags an image from a tar archive that has a `Dockerfile` at its top.
+    /// `on_progress` gets the builder's output, with its line ends.
+    pub async fn build_image(
+        &self,
+        tag: &str,
+        context: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+        mut on_progress: impl FnMut(&str),
+    ) -> Result<Image> {
+        let proxies = PROXY_VARIABLES
+            .iter()
+            .filter_map(|name| Some(((*name).to_owned(), endpoint::variable(name)?)));
+        let options = BuildImageOptions {
+            t: Some(api::path_safe("image name", tag)?.to_owned()),
+            forcerm: true,
+            buildargs: Some(proxies.collect()),
+            ..Default::default()
+        };
+        let credentials = self.credentials.for_all_registries().await;
+        let body = bollard::body_try_stream(context);
+        let progress = self
+            .client
+            .build_image(options, Some(credentials), Some(body));
+        api::follow("build_image", BUILD_SILENCE, progress, |step| {
+            // A status with details is one tick of a layer's progress bar.
+            match (step.stream, step.status, step.progress_detail) {
+                (Some(output), ..) => on_progress(&output),
+                (None, Some(status), None) => on_progress(&format!("{status}\n")),
+                _ => {}
+            }
+        })
+        .await?;
+        self.existing_image(tag).await
+    }
+}
+
+/// In the format of `docker save`. It holds no time, so the image's id is always the same.
+fn empty_archive(architecture: &str) -> io::Result<Bytes> {
+    let config = json!({
+        "architecture": architecture,
+        "os": "linux",
+        "created": "1970-01-01T00:00:00Z",
+        "config": {},
+        "rootfs": { "type": "layers", "diff_ids": [EMPTY_LAYER_DIGEST] },
+    });
+    let manifest =
+        json!([{ "Config": "config.json", "RepoTags": [EMPTY_IMAGE], "Layers": ["layer.tar"] }]);
+    let mut archive = tar::Builder::new(Vec::new());
+    for (name, content) in [
+        ("layer.tar", EMPTY_LAYER.as_slice()),
+        ("config.json", config.to_string().as_bytes()),
+        ("manifest.json", manifest.to_string().as_bytes()),
+    ] {
+        let mut header = tar::Header::new_ustar();
+        header.set_mode(0o644);
+        header.set_size(content.len() as u64);
+        archive.append_data(&mut header, name, content)?;
+    }
+    Ok(archive.into_inner()?.into())
+}

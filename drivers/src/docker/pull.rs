@@ -1,0 +1,152 @@
+//! Pulls: shared between callers, watched for stalls, and retried when that may help.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use bollard::{auth::DockerCredentials, query_parameters::CreateImageOptions};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Shared, WeakShared},
+};
+use oci_spec::distribution::Reference;
+use parking_lot::Mutex;
+
+use super::{Docker, api, cleaner::Cleaner, credentials::Credentials};
+use crate::{DriverError, Result};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const TOO_MANY_REQUESTS: u16 = 429;
+const GATEWAY_TIMEOUT: u16 = 504;
+/// The engine reports many of a registry's final answers as its own 500, or inside a 200.
+const FINAL_ANSWERS: [&str; 9] = [
+    "unauthorized",
+    "denied",
+    "no basic auth credentials",
+    "authorization failed",
+    "manifest unknown",
+    "not found",
+    "no matching manifest",
+    "no space left",
+    "x509:",
+];
+
+type PullFuture = BoxFuture<'static, Result<()>>;
+
+/// Only callers hold a pull. When the last drops it, its connection closes and the engine stops.
+pub(super) type Pulls = Mutex<HashMap<Reference, WeakShared<PullFuture>>>;
+
+struct Pull {
+    client: bollard::Docker,
+    credentials: Arc<Credentials>,
+    cleaner: Arc<Cleaner>,
+    /// As the caller wrote it, since Podman resolves a short name its own way.
+    name: String,
+    reference: Reference,
+    stall_timeout: Duration,
+    retries: u32,
+}
+
+impl Docker {
+    pub(super) fn shared_pull(&self, name: &str) -> Result<Shared<PullFuture>> {
+        let reference: Reference = name.parse().map_err(|error| {
+            api::refused(
+                api::BAD_REQUEST,
+                format!("{name:?} is not a valid image name: {error}"),
+            )
+        })?;
+        let mut pulls = self.pulls.lock();
+        pulls.retain(|_, pull| pull.upgrade().is_some_and(|pull| pull.peek().is_none()));
+        if let Some(running) = pulls.get(&reference).and_then(WeakShared::upgrade) {
+            return Ok(running);
+        }
+        let pull = Pull {
+            client: self.client.clone(),
+            credentials: self.credentials.clone(),
+            cleaner: self.cleaner.clone(),
+            name: name.to_owned(),
+            reference: reference.clone(),
+            stall_timeout: self.config.pull_stall_timeout,
+            retries: self.config.pull_retries,
+        };
+        let pull = pull.run().boxed().shared();
+        pulls.extend(pull.downgrade().map(|weak| (reference, weak)));
+        Ok(pull)
+    }
+}
+
+impl Pull {
+    async fn run(self) -> Result<()> {
+        // A broken helper must not keep a public image away.
+        let (credentials, problem) = match self
+            .credentials
+            .for_registry(self.reference.registry())
+            .await
+        {
+            Ok(credentials) => (credentials, None),
+            Err(problem) => {
+                tracing::warn!(image = self.name, problem, "pulling without credentials");
+                (None, Some(problem))
+            }
+        };
+        let before = self.cleaner.inventory().await;
+        tracing::info!(image = self.name, "pulling");
+        match (self.with_retries(credentials).await, problem) {
+            (Err(DriverError::Refused { status, message }), Some(problem)) => Err(api::refused(
+                status,
+                format!("{message} (no credentials were sent: {problem})"),
+            )),
+            (Err(error), _) => Err(error),
+            (Ok(()), _) => {
+                if let Err(error) = async { self.cleaner.adopt(&self.name, &before?).await }.await {
+                    tracing::warn!(image = self.name, %error, "the cleaner will not know this image");
+                }
+                Ok(())
+            }
+        }
+    }
+
+    async fn with_retries(&self, credentials: Option<DockerCredentials>) -> Result<()> {
+        let mut pause = FIRST_PAUSE;
+        for _ in 0..self.retries {
+            match self.attempt(credentials.clone()).await {
+                Err(error) if may_pass(&error) => {
+                    tracing::warn!(image = self.name, %error, "the pull failed; trying again");
+                }
+                outcome => return outcome,
+            }
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+        self.attempt(credentials).await
+    }
+
+    async fn attempt(&self, credentials: Option<DockerCredentials>) -> Result<()> {
+        // Never empty, which would pull every tag: parsing supplies `latest`.
+        let version = self.reference.digest().or(self.reference.tag());
+        let options = CreateImageOptions {
+            from_image: Some(self.name.clone()),
+            tag: version.map(String::from),
+            ..Default::default()
+        };
+        let progress = self.client.create_image(Some(options), None, credentials);
+        match api::follow("pull_image", self.stall_timeout, progress, drop).await {
+            Err(DriverError::TimedOut { limit, .. }) => Err(api::refused(
+                GATEWAY_TIMEOUT,
+                format!(
+                    "the pull from {} made no progress for {limit:?}",
+                    self.reference.registry()
+                ),
+            )),
+            outcome => outcome,
+        }
+    }
+}
+
+fn may_pass(error: &DriverError) -> bool {
+    let DriverError::Refused { status, message } = error else {
+        return true;
+    };
+    let message = message.to_lowercase();
+    (*status >= 500 || *status == TOO_MANY_REQUESTS)
+        && !FINAL_ANSWERS.iter().any(|answer| message.contains(answer))
+}

@@ -1,0 +1,152 @@
+//! Turns a container's spec and the driver's settings into the engine's request. No I/O.
+
+use std::collections::HashMap;
+
+use bollard::models::{
+    ContainerCreateBody, ContainerUpdateBody, HealthConfig, HostConfig, HostConfigLogConfig,
+    ResourcesUlimits,
+};
+
+use super::DockerConfig;
+use crate::{ContainerSpec, Identity, Mount};
+
+pub(super) const INSTALLATION_LABEL: &str = "fnserver.installation";
+pub(super) const RUN_LABEL: &str = "fnserver.run";
+
+/// The user and the group that FDK images are built for.
+const FUNCTION_USER: u32 = 1000;
+const CPU_PERIOD_MICROS: i64 = 100_000;
+/// The kernel refuses less.
+const LEAST_CPU_QUOTA_MICROS: i64 = 1_000;
+
+/// `network` is the engine's network mode, or `None` for its default network.
+pub(super) fn create_body(
+    config: &DockerConfig,
+    spec: &ContainerSpec,
+    network: Option<&str>,
+) -> ContainerCreateBody {
+    let user = match spec.identity {
+        Identity::Function => config
+            .unprivileged
+            .then_some((FUNCTION_USER, FUNCTION_USER)),
+        Identity::User { uid, gid } => Some((uid, gid)),
+        Identity::Janitor => Some((0, 0)),
+    };
+    let is_function = spec.identity == Identity::Function;
+    let read_only = config.read_only_root || !is_function;
+    let memory = Some(signed(spec.memory_bytes));
+
+    // KernelMemory and MemorySwappiness stay unset, since cgroup v2 has neither.
+    let host_config = HostConfig {
+        init: Some(true),
+        memory,
+        memory_swap: memory,
+        cpu_period: cpu_quota(spec.millicpus).and(Some(CPU_PERIOD_MICROS)),
+        cpu_quota: cpu_quota(spec.millicpus),
+        pids_limit: (config.max_pids > 0).then(|| signed(config.max_pids)),
+        ulimits: Some(ulimits(config)),
+        cap_drop: user.map(|_| vec!["ALL".into()]),
+        cap_add: (spec.identity == Identity::Janitor)
+            .then(|| vec!["DAC_OVERRIDE".into(), "FOWNER".into()]),
+        security_opt: user.map(|_| vec!["no-new-privileges".into()]),
+        readonly_rootfs: Some(read_only),
+        storage_opt: (is_function && config.max_fs_size_mb > 0)
+            .then(|| [("size".into(), format!("{}M", config.max_fs_size_mb))].into()),
+        tmpfs: (read_only || spec.tmpfs_bytes > 0)
+            .then(|| [("/tmp".into(), tmpfs_options(config, spec, user))].into()),
+        binds: Some(spec.mounts.iter().map(bind).collect()),
+        network_mode: network.map(String::from),
+        log_config: Some(HostConfigLogConfig {
+            typ: Some("none".into()),
+            config: None,
+        }),
+        ..Default::default()
+    };
+    ContainerCreateBody {
+        image: Some(spec.image_id.clone()),
+        // Given an entrypoint, the engine drops the image's command too.
+        entrypoint: Some(spec.argv.clone()),
+        cmd: Some(Vec::new()),
+        env: Some(spec.env.clone()),
+        user: user.map(|(uid, gid)| format!("{uid}:{gid}")),
+        hostname: network.is_none().then(own_hostname).flatten(),
+        labels: Some(labels(config, spec)),
+        // A check would run the image's code in a parked container, and fail in a frozen one.
+        healthcheck: Some(HealthConfig {
+            test: Some(vec!["NONE".into()]),
+            ..Default::default()
+        }),
+        host_config: Some(host_config),
+        ..Default::default()
+    }
+}
+
+pub(super) fn resize_body(memory_bytes: u64, millicpus: u64) -> ContainerUpdateBody {
+    ContainerUpdateBody {
+        memory: Some(signed(memory_bytes)),
+        memory_swap: Some(signed(memory_bytes)),
+        cpu_period: Some(CPU_PERIOD_MICROS),
+        // In an update, zero would mean "unchanged".
+        cpu_quota: Some(cpu_quota(millicpus).unwrap_or(-1)),
+        ..Default::default()
+    }
+}
+
+fn cpu_quota(millicpus: u64) -> Option<i64> {
+    let quota = signed(millicpus).saturating_mul(CPU_PERIOD_MICROS / 1000);
+    (millicpus > 0).then_some(quota.max(LEAST_CPU_QUOTA_MICROS))
+}
+
+fn ulimits(config: &DockerConfig) -> Vec<ResourcesUlimits> {
+    let limits = [
+        ("nofile", config.max_open_files),
+        ("memlock", config.max_locked_memory),
+        ("sigpending", config.max_pending_signals),
+        ("msgqueue", config.max_message_queue),
+    ];
+    let both = |(name, limit): (&str, u64)| ResourcesUlimits {
+        name: Some(name.into()),
+        soft: Some(signed(limit)),
+        hard: Some(signed(limit)),
+    };
+    limits.map(both).into()
+}
+
+fn tmpfs_options(config: &DockerConfig, spec: &ContainerSpec, user: Option<(u32, u32)>) -> String {
+    let mut options = vec!["mode=1777".to_owned()];
+    // Some versions of runc copy the mode of the image's own /tmp over the one asked for.
+    options.extend(user.map(|(uid, gid)| format!("uid={uid},gid={gid}")));
+    if spec.tmpfs_bytes > 0 {
+        options.push(format!("size={}", spec.tmpfs_bytes));
+    }
+    if config.max_tmpfs_inodes > 0 {
+        options.push(format!("nr_inodes={}", config.max_tmpfs_inodes));
+    }
+    options.join(",")
+}
+
+/// Only this older syntax can ask for an SELinux relabel. Read-only mounts hold files that
+/// containers share, so they get the shared label, and the others a private one.
+fn bind(mount: &Mount) -> String {
+    let options = if mount.read_only { "ro,z" } else { "rw,Z" };
+    format!("{}:{}:{options}", mount.source, mount.target)
+}
+
+fn labels(config: &DockerConfig, spec: &ContainerSpec) -> HashMap<String, String> {
+    let mut labels: HashMap<_, _> = spec.labels.iter().cloned().collect();
+    labels.insert(INSTALLATION_LABEL.into(), config.installation.clone());
+    labels.insert(RUN_LABEL.into(), config.run.clone());
+    if let Some(tag) = &config.label_tag {
+        labels.insert("fn-agent-classifier".into(), tag.clone());
+        labels.insert("fn-agent-instance".into(), config.run.clone());
+    }
+    labels
+}
+
+fn own_hostname() -> Option<String> {
+    nix::unistd::gethostname().ok()?.into_string().ok()
+}
+
+fn signed(number: u64) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
