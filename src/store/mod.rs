@@ -1,1 +1,177 @@
+//! The SQLite database: its file, its one writer, its readers and its upkeep.
+//! See `docs/storage.md`.
+
+mod backup;
+mod batch;
+pub mod calls;
 pub mod definitions;
+mod directory;
+mod error;
+mod installation;
+mod readers;
+mod schema;
+mod sql;
+mod upkeep;
+mod wal;
+mod writer;
+
+use std::{
+    path::PathBuf,
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+pub use backup::{BackupError, backup};
+pub use error::{OpenError, StoreError};
+use rusqlite::Connection;
+
+use self::{
+    batch::Job, directory::Directory, readers::Readers, schema::Contents, upkeep::Upkeep,
+    writer::Writer,
+};
+use crate::model::{Call, Id};
+
+#[derive(Clone, Debug)]
+pub struct StoreConfig {
+    /// The database file. Its directory is created if need be.
+    pub path: PathBuf,
+    /// Whether [`Store::record_call`] is [`Durability::Synced`].
+    pub sync_calls: bool,
+    /// How long a call's record is kept after the call ends.
+    pub retention: Duration,
+    pub max_call_records: u64,
+}
+
+/// What a write has survived by the time it is answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    /// The death of the process.
+    Buffered,
+    /// A loss of power.
+    Synced,
+}
+
+/// A handle to the open database. Dropping the last one closes it in the background.
+#[derive(Clone)]
+pub struct Store(Arc<Inner>);
+
+struct Inner {
+    installation_id: Id,
+    call_durability: Durability,
+    writer: Arc<Writer>,
+    readers: Arc<Readers>,
+    /// The thread that outlives all others, and lets go of the directory.
+    upkeep: tokio::sync::Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Store {
+    /// Locks the data directory, then creates, upgrades or refuses the database. Blocks.
+    pub fn open(config: StoreConfig) -> Result<Self, OpenError> {
+        let directory = Directory::lock(&config.path)?;
+        let path = directory.database().to_owned();
+        let failed = |cause: rusqlite::Error| OpenError::failed(&path, StoreError::from(cause));
+        match schema::inspect(&path)? {
+            Contents::Nothing | Contents::Ours => {}
+        }
+        let file = directory
+            .open_database()
+            .map_err(|cause| OpenError::failed(&path, cause))?;
+
+        let db = writer::connect(&path).map_err(failed)?;
+        let transaction = db.unchecked_transaction().map_err(failed)?;
+        schema::migrate(&db).map_err(failed)?;
+        let installation_id = installation::id(&db, directory.identity()).map_err(failed)?;
+        let tally = calls::resume(&db).map_err(failed)?;
+        transaction.commit().map_err(failed)?;
+
+        let limits = calls::Limits::new(config.retention, config.max_call_records);
+        let writer = Arc::new(Writer::new(db, tally, limits.sweep_interval()).map_err(failed)?);
+        let readers = Arc::new(Readers::new(path.clone()));
+        let upkeep = Upkeep {
+            db: wal::connect(&path).map_err(failed)?,
+            writer: writer.clone(),
+            readers: readers.clone(),
+            limits,
+            file,
+            _directory: directory,
+        };
+        let upkeep = thread::Builder::new()
+            .name("store-upkeep".into())
+            .spawn(move || upkeep.run())
+            .map_err(|cause| OpenError::failed(&path, cause))?;
+
+        Ok(Self(Arc::new(Inner {
+            installation_id,
+            call_durability: match config.sync_calls {
+                true => Durability::Synced,
+                false => Durability::Buffered,
+            },
+            writer,
+            readers,
+            upkeep: Some(upkeep).into(),
+        })))
+    }
+
+    /// Names this data directory. A copy of the directory gets an id of its own.
+    pub fn installation_id(&self) -> Id {
+        self.0.installation_id
+    }
+
+    /// False from a commit that failed for want of space or I/O until writing works again.
+    pub fn can_record(&self) -> bool {
+        self.0.writer.is_healthy()
+    }
+
+    /// Runs `change` inside a transaction that other writes may share, so it must be quick and
+    /// must not begin or end transactions. If it fails, its changes alone are undone.
+    ///
+    /// Once polled, the write goes ahead even if this future is dropped.
+    pub async fn write<T, E, F>(&self, durability: Durability, change: F) -> Result<T, E>
+    where
+        T: Send + 'static,
+        E: From<StoreError> + Send + 'static,
+        F: FnOnce(&Connection) -> Result<T, E> + Send + 'static,
+    {
+        let (job, outcome) = Job::change(change);
+        self.0.writer.submit(job, durability)?;
+        outcome.await.map_err(|_| StoreError::Panicked)?
+    }
+
+    /// Commits a call's record and log, in place of any `running` record of the call.
+    ///
+    /// Once polled, the write goes ahead even if this future is dropped.
+    pub async fn record_call(&self, call: Call, log: Vec<u8>) -> Result<(), StoreError> {
+        let (job, outcome) = Job::record(call, log);
+        let durability = self.0.call_durability;
+        self.0.writer.submit_and_help(job, durability).await?;
+        outcome.await.map_err(|_| StoreError::Panicked)?
+    }
+
+    /// Runs `query` on one snapshot, which holds every write that has been answered.
+    pub async fn read<T, E, F>(&self, query: F) -> Result<T, E>
+    where
+        T: Send + 'static,
+        E: From<StoreError> + Send + 'static,
+        F: FnOnce(&Connection) -> Result<T, E> + Send + 'static,
+    {
+        self.0.readers.clone().read(query).await
+    }
+
+    /// Finishes the queued writes, folds the WAL into the database and unlocks the directory.
+    /// Later reads and writes fail with [`StoreError::Closed`].
+    pub async fn close(&self) {
+        let mut upkeep = self.0.upkeep.lock().await;
+        self.0.writer.stop();
+        if let Some(thread) = upkeep.take() {
+            // A panic of the thread's has been printed already.
+            let _ = tokio::task::spawn_blocking(move || thread.join()).await;
+        }
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.writer.stop();
+    }
+}

@@ -1,0 +1,77 @@
+//! Reading records by id, and listing them newest first.
+
+use rusqlite::{Connection, OptionalExtension, Result, named_params};
+
+use super::row;
+use crate::model::{Call, Id, Time};
+
+/// How far a call's `created_at` may be from the time in its id, which is what is indexed.
+const ID_SLACK_MILLIS: i64 = 1000;
+
+pub(super) const VISIBLE: &str = "app_id NOT IN forgotten_apps";
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Filter {
+    pub fn_id: Option<Id>,
+    /// The last id of the previous page.
+    pub before: Option<Id>,
+    pub created_after: Option<Time>,
+    pub created_before: Option<Time>,
+}
+
+pub fn get(db: &Connection, id: Id) -> Result<Option<Call>> {
+    db.prepare_cached(&format!("SELECT * FROM calls WHERE id = ? AND {VISIBLE}"))?
+        .query_row([id], row::call)
+        .optional()
+}
+
+/// `None` if there is no such call, or its log was removed to make room for newer ones.
+pub fn log(db: &Connection, id: Id) -> Result<Option<Vec<u8>>> {
+    db.prepare_cached(&format!(
+        "SELECT coalesce(text, x'') FROM calls
+         LEFT JOIN call_logs ON position = log AND call_id = id
+         WHERE id = ? AND (log IS NULL OR position IS NOT NULL) AND {VISIBLE}"
+    ))?
+    .query_row([id], |row| row.get(0))
+    .optional()
+}
+
+/// Up to `limit` records, newest first.
+pub fn list(db: &Connection, filter: Filter, limit: usize) -> Result<Vec<Call>> {
+    let after = filter.created_after.map_or(i64::MIN, |time| time.0);
+    let before = filter.created_before.map_or(i64::MAX, |time| time.0);
+    let id_at = |millis: i64| Id::first_at(millis.max(0).cast_unsigned());
+    let floor = id_at(after.saturating_sub(ID_SLACK_MILLIS));
+    let ceiling = id_at(before.saturating_add(ID_SLACK_MILLIS));
+    db.prepare_cached(&format!(
+        "SELECT * FROM {} AND id >= :floor AND id < :ceiling
+         AND created_at > :after AND created_at < :before
+         ORDER BY id DESC LIMIT {limit}",
+        in_id_order(filter.fn_id)
+    ))?
+    .query_map(
+        named_params! {
+            ":fn_id": filter.fn_id,
+            ":floor": floor,
+            ":ceiling": filter.before.map_or(ceiling, |id| id.min(ceiling)),
+            ":after": after,
+            ":before": before,
+        },
+        row::call,
+    )?
+    .collect()
+}
+
+/// The visible records of the function `:fn_id`, or of all, up to the middle of a `WHERE`.
+pub(super) fn in_id_order(fn_id: Option<Id>) -> String {
+    match fn_id {
+        Some(_) => format!("calls INDEXED BY calls_by_function WHERE fn_id = :fn_id AND {VISIBLE}"),
+        None => format!("calls WHERE :fn_id IS NULL AND {VISIBLE}"),
+    }
+}
+
+pub(super) fn running(db: &Connection) -> Result<Vec<Call>> {
+    db.prepare("SELECT * FROM calls INDEXED BY calls_running WHERE status = 0")?
+        .query_map([], row::call)?
+        .collect()
+}

@@ -1,0 +1,183 @@
+//! Retention. A sweep is planned on a reading connection and applied by the writer, and is small
+//! enough that the calls which share its commit hardly notice.
+
+use std::time::Duration;
+
+use rusqlite::{Connection, OptionalExtension, Result};
+
+use super::tally::{LOG_BYTES_PER_RECORD, Tally};
+use crate::model::{Id, Time};
+
+/// A sweep's work, counted in records: this much more than was written since the last one.
+const BATCH: u64 = 256;
+const MAX_BATCH: u64 = 4096;
+/// Slow and running calls gather at the old end, and a sweep looks past this many.
+const MAX_KEPT_IN_THE_WAY: usize = 16_384;
+
+pub struct Limits {
+    pub age: Duration,
+    pub records: u64,
+    pub log_bytes: i64,
+}
+
+impl Limits {
+    pub fn new(age: Duration, records: u64) -> Self {
+        Self {
+            age,
+            records,
+            log_bytes: 1 << 30,
+        }
+    }
+
+    /// How many records may be written between sweeps.
+    pub fn sweep_interval(&self) -> u64 {
+        (self.records / 16).clamp(1, BATCH)
+    }
+}
+
+pub struct Sweep {
+    /// Each with the position of its log, if it has one.
+    records: Vec<(Id, Option<i64>)>,
+    logs_up_to: Option<i64>,
+    /// Forgotten apps that have no records beyond `records`.
+    finished_apps: Vec<Id>,
+    budget: u64,
+}
+
+impl Sweep {
+    pub fn plan(db: &Connection, tally: &Tally, limits: &Limits, now: Time) -> Result<Self> {
+        let mut sweep = Self {
+            records: Vec::new(),
+            logs_up_to: None,
+            finished_apps: Vec::new(),
+            budget: (BATCH + tally.take_unswept()).min(MAX_BATCH),
+        };
+        let head = tally.head();
+        let records = i64::try_from(limits.records).unwrap_or(i64::MAX);
+        let age = i64::try_from(limits.age.as_millis()).unwrap_or(i64::MAX);
+        let snapshot = db.unchecked_transaction()?;
+        sweep.add_logs(&snapshot, head.log_position - limits.log_bytes)?;
+        let oldest_kept = Time(now.0.saturating_sub(age));
+        sweep.add_expired(&snapshot, head.number - records, oldest_kept)?;
+        sweep.add_forgotten(&snapshot)?;
+        Ok(sweep)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty() && self.logs_up_to.is_none() && self.finished_apps.is_empty()
+    }
+
+    /// Whether it left something for the next sweep.
+    pub fn is_partial(&self) -> bool {
+        self.budget == 0
+    }
+
+    pub fn apply(self, db: &Connection) -> Result<()> {
+        let mut remove_record = db.prepare_cached("DELETE FROM calls WHERE id = ?")?;
+        let mut remove_log =
+            db.prepare_cached("DELETE FROM call_logs WHERE position = ? AND call_id = ?")?;
+        for (id, log) in self.records {
+            remove_record.execute([id])?;
+            if let Some(position) = log {
+                remove_log.execute((position, id))?;
+            }
+        }
+        if let Some(position) = self.logs_up_to {
+            db.prepare_cached("DELETE FROM call_logs WHERE position <= ?")?
+                .execute([position])?;
+        }
+        for app_id in self.finished_apps {
+            db.execute("DELETE FROM forgotten_apps WHERE id = ?", [app_id])?;
+        }
+        db.prepare_cached("UPDATE call_count SET number = ?")?
+            .execute([Tally::of(db)?.head().number])
+            .map(drop)
+    }
+
+    fn spend(&mut self, log_bytes: Option<u32>) {
+        let work = 1 + u64::from(log_bytes.unwrap_or(0)) / LOG_BYTES_PER_RECORD;
+        self.budget = self.budget.saturating_sub(work);
+    }
+
+    fn add_logs(&mut self, db: &Connection, up_to: i64) -> Result<()> {
+        let mut select = db.prepare_cached(
+            "SELECT position, length(text) FROM call_logs WHERE position <= ? ORDER BY position",
+        )?;
+        let mut rows = select.query([up_to])?;
+        while !self.is_partial()
+            && let Some(row) = rows.next()?
+        {
+            self.logs_up_to = row.get(0)?;
+            self.spend(row.get(1)?);
+        }
+        Ok(())
+    }
+
+    fn add_expired(&mut self, db: &Connection, up_to_number: i64, oldest_kept: Time) -> Result<()> {
+        let mut select = db.prepare_cached(
+            "SELECT id, log, length(text),
+                 number > 0 AND (number <= ? OR coalesce(completed_at, created_at) < ?),
+                 number > 0 AND NOT overtaken
+             FROM calls LEFT JOIN call_logs ON position = log ORDER BY id",
+        )?;
+        let mut rows = select.query((up_to_number, oldest_kept))?;
+        let mut kept = 0;
+        while !self.is_partial()
+            && let Some(row) = rows.next()?
+        {
+            let (expired, ended_in_turn): (bool, bool) = (row.get(3)?, row.get(4)?);
+            if expired {
+                self.records.push((row.get(0)?, row.get(1)?));
+                self.spend(row.get(2)?);
+            } else if ended_in_turn || kept == MAX_KEPT_IN_THE_WAY {
+                break;
+            } else {
+                kept += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// There is no index by app, so this steps through the functions that have records.
+    fn add_forgotten(&mut self, db: &Connection) -> Result<()> {
+        let apps: Vec<Id> = db
+            .prepare_cached("SELECT id FROM forgotten_apps")?
+            .query_map([], |row| row.get(0))?
+            .collect::<Result<_>>()?;
+        if apps.is_empty() {
+            return Ok(());
+        }
+        let mut next_function = db.prepare_cached(
+            "SELECT fn_id, app_id IN forgotten_apps FROM calls
+             WHERE fn_id > coalesce(?, x'') ORDER BY fn_id LIMIT 1",
+        )?;
+        let mut previous: Option<Id> = None;
+        while !self.is_partial() {
+            let next = next_function.query_row([previous], |row| Ok((row.get(0)?, row.get(1)?)));
+            let Some((fn_id, forgotten)) = next.optional()? else {
+                self.finished_apps = apps;
+                break;
+            };
+            if forgotten {
+                self.add_function(db, fn_id)?;
+            }
+            previous = Some(fn_id);
+        }
+        Ok(())
+    }
+
+    fn add_function(&mut self, db: &Connection, fn_id: Id) -> Result<()> {
+        let mut select = db.prepare_cached(
+            "SELECT id, log, length(text) FROM calls LEFT JOIN call_logs ON position = log
+             WHERE fn_id = ?",
+        )?;
+        let mut rows = select.query([fn_id])?;
+        while !self.is_partial()
+            && let Some(row) = rows.next()?
+        {
+            self.records.push((row.get(0)?, row.get(1)?));
+            self.spend(row.get(2)?);
+        }
+        Ok(())
+    }
+}

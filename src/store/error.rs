@@ -1,0 +1,91 @@
+//! Why the database could not be opened, read or written.
+
+use std::{
+    fmt::Display,
+    path::{Path, PathBuf},
+};
+
+use http::StatusCode;
+use rusqlite::ErrorCode;
+
+use crate::http_error::HttpError;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    #[error("the disk that holds the database is full")]
+    DiskFull,
+    #[error("the database's file cannot be read or written: {0}")]
+    Io(String),
+    #[error("too many writes are waiting for the database")]
+    Overloaded,
+    #[error("the database is closed")]
+    Closed,
+    #[error("a database operation panicked")]
+    Panicked,
+    #[error("database error: {0}")]
+    Sql(String),
+}
+
+impl StoreError {
+    /// Whether the next write would probably fail too.
+    pub(super) fn is_disk_fault(&self) -> bool {
+        matches!(self, Self::DiskFull | Self::Io(_))
+    }
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DiskFull) => Self::DiskFull,
+            Some(ErrorCode::SystemIoFailure | ErrorCode::CannotOpen | ErrorCode::ReadOnly) => {
+                Self::Io(error.to_string())
+            }
+            _ => Self::Sql(error.to_string()),
+        }
+    }
+}
+
+impl From<StoreError> for HttpError {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Overloaded | StoreError::Closed => {
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string())
+            }
+            _ => Self::internal(error),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(
+        "another fnserver is using the data directory {0}: stop it, or give this one a \
+         directory of its own with FN_DB_URL"
+    )]
+    InUse(PathBuf),
+    #[error(
+        "{path} was written by a newer fnserver (format {found}; this one reads up to \
+         {supported}) and was left untouched: upgrade fnserver, or restore an older backup"
+    )]
+    Newer {
+        path: PathBuf,
+        found: u32,
+        supported: u32,
+    },
+    #[error(
+        "{0} is not a database of fnserver's or of Fn's and was left untouched: move it away, or \
+         set FN_DB_URL to another file"
+    )]
+    Foreign(PathBuf),
+    #[error("cannot open {path}: {cause}")]
+    Failed { path: PathBuf, cause: String },
+}
+
+impl OpenError {
+    pub(super) fn failed(path: &Path, cause: impl Display) -> Self {
+        Self::Failed {
+            path: path.to_owned(),
+            cause: cause.to_string(),
+        }
+    }
+}

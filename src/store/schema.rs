@@ -1,0 +1,95 @@
+//! The file's format: telling whose it is, and bringing it up to date.
+
+use std::{io, os::unix::ffi::OsStrExt, path::Path};
+
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use rusqlite::{Connection, ErrorCode, OpenFlags, Result, config::DbConfig};
+
+use super::{OpenError, directory::with_suffix};
+
+/// "fnsv", in the header field that SQLite keeps for the purpose.
+pub const APPLICATION_ID: i32 = 0x666e_7376;
+
+/// Entry N takes a database from format N to N + 1. A released entry never changes.
+const MIGRATIONS: &[&[&str]] = &[&[
+    include_str!("installation.sql"),
+    include_str!("calls/schema.sql"),
+]];
+
+const VERSION: u32 = MIGRATIONS.len() as u32;
+
+/// What a file that the server accepts can hold.
+pub enum Contents {
+    Nothing,
+    Ours,
+}
+
+/// Finds out what the file holds, without changing a byte or creating a file.
+pub fn inspect(path: &Path) -> Result<Contents, OpenError> {
+    match path.metadata() {
+        Ok(metadata) if !metadata.is_file() => return Err(OpenError::Foreign(path.into())),
+        Ok(metadata) if metadata.len() == 0 => return Ok(Contents::Nothing),
+        // SQLite takes a file of one byte for an empty database.
+        Ok(metadata) if metadata.len() == 1 => return Err(OpenError::Foreign(path.into())),
+        Ok(_) => {}
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Contents::Nothing),
+        Err(cause) => return Err(OpenError::failed(path, cause)),
+    }
+    let read = || -> Result<_> {
+        let db = open_untouched(path)?;
+        let mut names = db.prepare("SELECT name FROM sqlite_schema")?;
+        let names = names.query_map([], |row| row.get(0))?;
+        let names = names.collect::<Result<Vec<String>>>()?;
+        Ok((application_id(&db)?, version(&db)?, names))
+    };
+    match read() {
+        Ok((APPLICATION_ID, 1..=VERSION, _)) => Ok(Contents::Ours),
+        Ok((APPLICATION_ID, found @ 1.., _)) => Err(OpenError::Newer {
+            path: path.into(),
+            found,
+            supported: VERSION,
+        }),
+        Ok((0, 0, names)) if names.is_empty() => Ok(Contents::Nothing),
+        Err(cause) if cause.sqlite_error_code() != Some(ErrorCode::NotADatabase) => {
+            Err(OpenError::failed(path, cause))
+        }
+        _ => Err(OpenError::Foreign(path.into())),
+    }
+}
+
+/// An ordinary read-only connection would leave `-wal` and `-shm` files behind.
+fn open_untouched(path: &Path) -> Result<Connection> {
+    let name = percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC);
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+    if !with_suffix(path, "-wal").exists() {
+        return Connection::open_with_flags(format!("file:{name}?immutable=1"), flags);
+    }
+    // After a crash the latest header is in the WAL, which `immutable` ignores. In exclusive
+    // mode SQLite keeps the WAL's index in memory.
+    let db = Connection::open_with_flags(format!("file:{name}?vfs=unix-none"), flags)?;
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    db.pragma_update(None, "locking_mode", "exclusive")?;
+    Ok(db)
+}
+
+/// Applies the migrations that the database lacks, inside the caller's transaction.
+pub fn migrate(db: &Connection) -> Result<()> {
+    let found = version(db)?;
+    if found >= VERSION {
+        return Ok(());
+    }
+    for script in MIGRATIONS[found as usize..].iter().copied().flatten() {
+        db.execute_batch(script)?;
+    }
+    db.pragma_update(None, "application_id", APPLICATION_ID)?;
+    db.pragma_update(None, "user_version", VERSION)
+}
+
+pub fn application_id(db: &Connection) -> Result<i32> {
+    db.pragma_query_value(None, "application_id", |row| row.get(0))
+}
+
+fn version(db: &Connection) -> Result<u32> {
+    db.pragma_query_value(None, "user_version", |row| row.get(0))
+        .map(i32::cast_unsigned)
+}
