@@ -11,6 +11,8 @@ mod installation;
 mod readers;
 mod schema;
 mod sql;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 mod wal;
 mod writer;

@@ -1,0 +1,146 @@
+//! The store on real SQLite files.
+
+mod files;
+mod journal;
+mod retention;
+mod writing;
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use futures_util::future::try_join_all;
+use rusqlite::Connection;
+use tempfile::TempDir;
+
+use super::{Durability, Store, StoreConfig, StoreError, calls};
+use crate::model::{Call, CallKind, CallStatus, Id, Time};
+
+fn app() -> Id {
+    Id::from_bytes([1; 16])
+}
+
+fn function() -> Id {
+    Id::from_bytes([2; 16])
+}
+
+fn config(directory: &Path) -> StoreConfig {
+    StoreConfig {
+        path: directory.join("fn.db"),
+        sync_calls: false,
+        retention: Duration::from_secs(86_400),
+        max_call_records: 1_000_000,
+    }
+}
+
+fn open() -> (TempDir, Store) {
+    let directory = tempfile::tempdir().unwrap();
+    let store = Store::open(config(directory.path())).unwrap();
+    (directory, store)
+}
+
+fn call() -> Call {
+    call_with(Id::generate())
+}
+
+/// A call made, and ended, at this time.
+fn call_at(millis: i64) -> Call {
+    let mut id = Id::generate().to_bytes();
+    id[..6].copy_from_slice(&millis.to_be_bytes()[2..]);
+    call_with(Id::from_bytes(id))
+}
+
+fn call_with(id: Id) -> Call {
+    let created_at = Time(id.unix_millis().cast_signed());
+    Call {
+        id,
+        app_id: app(),
+        fn_id: function(),
+        revision: 1,
+        trigger_id: None,
+        kind: CallKind::Sync,
+        status: CallStatus::Success,
+        error: None,
+        created_at,
+        started_at: None,
+        completed_at: Some(created_at),
+        start: None,
+        queue_us: 0,
+        startup_us: 0,
+        run_us: 0,
+        peak_memory_bytes: None,
+        cpu_us: None,
+    }
+}
+
+fn running(call: &Call) -> Call {
+    Call {
+        status: CallStatus::Running,
+        completed_at: None,
+        ..call.clone()
+    }
+}
+
+/// Records the calls in order, in few commits.
+async fn record_all(store: &Store, calls: &[Call], log: &[u8]) {
+    for chunk in calls.chunks(25) {
+        let record = |call: &Call| store.record_call(call.clone(), log.to_vec());
+        try_join_all(chunk.iter().map(record)).await.unwrap();
+    }
+}
+
+async fn read<T: Send + 'static>(
+    store: &Store,
+    query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+) -> T {
+    let query = |db: &Connection| query(db).map_err(StoreError::from);
+    store.read(query).await.unwrap()
+}
+
+async fn execute(store: &Store, sql: &str) -> Result<(), StoreError> {
+    let sql = sql.to_owned();
+    let change = move |db: &Connection| Ok(db.execute_batch(&sql)?);
+    store.write(Durability::Synced, change).await
+}
+
+async fn get(store: &Store, id: Id) -> Option<Call> {
+    read(store, move |db| calls::get(db, id)).await
+}
+
+async fn log(store: &Store, id: Id) -> Option<Vec<u8>> {
+    read(store, move |db| calls::log(db, id)).await
+}
+
+async fn count(store: &Store, table: &str) -> u32 {
+    let sql = format!("SELECT count(*) FROM {table}");
+    read(store, move |db| db.query_row(&sql, [], |row| row.get(0))).await
+}
+
+async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !holds().await {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+/// Every file in a directory, with its bytes.
+fn contents(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let paths = fs::read_dir(directory).unwrap();
+    let paths = paths.map(|entry| entry.unwrap().path());
+    paths
+        .map(|path| (path.file_name().unwrap().into(), fs::read(path).unwrap()))
+        .collect()
+}
+
+/// The files as a crash at this moment would leave them.
+fn copy_of(directory: &Path) -> TempDir {
+    let copy = tempfile::tempdir().unwrap();
+    for (name, bytes) in contents(directory) {
+        fs::write(copy.path().join(name), bytes).unwrap();
+    }
+    copy
+}
