@@ -1,19 +1,22 @@
 //! The one shape of every error reply.
 
-use std::{borrow::Cow, fmt::Display};
+use std::{borrow::Cow, error::Error, fmt::Display, iter};
 
 use axum::response::{IntoResponse, Response};
-use http::{HeaderValue, StatusCode, header};
+use http::{HeaderValue, Method, StatusCode, header};
 use serde::{Deserialize, Serialize};
 
 /// Seconds. Fn's value, which its clients are used to.
 const RETRY_AFTER: HeaderValue = HeaderValue::from_static("15");
 
-#[derive(Debug, thiserror::Error)]
+pub const JSON: HeaderValue = HeaderValue::from_static("application/json; charset=utf-8");
+
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct HttpError {
     pub status: StatusCode,
     pub message: Cow<'static, str>,
+    allow: Option<HeaderValue>,
 }
 
 /// The body of an error reply.
@@ -27,6 +30,7 @@ impl HttpError {
         Self {
             status,
             message: message.into(),
+            allow: None,
         }
     }
 
@@ -36,6 +40,27 @@ impl HttpError {
 
     pub fn not_found(message: impl Into<Cow<'static, str>>) -> Self {
         Self::new(StatusCode::NOT_FOUND, message)
+    }
+
+    pub fn method_not_allowed(method: &Method, path: impl Display) -> Self {
+        let message = format!("Method not allowed: {method} {path}");
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, message)
+    }
+
+    /// Adds the `Allow` header that a 405 owes its caller.
+    pub fn allowing(mut self, methods: &[&str]) -> Self {
+        self.allow = methods.join(", ").try_into().ok();
+        self
+    }
+
+    /// Why a request's body could not be read: the limit that it broke, or else a 400.
+    pub fn from_body_error(error: &(dyn Error + 'static)) -> Self {
+        let causes = || iter::successors(Some(error), |&error| error.source());
+        let limit = causes().find_map(|cause| cause.downcast_ref::<Self>());
+        limit.cloned().unwrap_or_else(|| {
+            let cause = causes().last().unwrap_or(error);
+            Self::bad_request(format!("Could not read the request body: {cause}"))
+        })
     }
 
     /// A fault of the server's own: logged, and named to the caller.
@@ -51,13 +76,30 @@ impl HttpError {
 impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
         let body = format!("{}\n", serde_json::json!({ "message": self.message }));
-        let json = HeaderValue::from_static("application/json; charset=utf-8");
-        let mut response = (self.status, [(header::CONTENT_TYPE, json)], body).into_response();
+        let mut response = (self.status, [(header::CONTENT_TYPE, JSON)], body).into_response();
         if self.status == StatusCode::SERVICE_UNAVAILABLE {
             response
                 .headers_mut()
                 .insert(header::RETRY_AFTER, RETRY_AFTER);
         }
+        if let Some(allow) = self.allow {
+            response.headers_mut().insert(header::ALLOW, allow);
+        }
         response
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_limit_is_found_behind_a_bodys_error() {
+        let limit = HttpError::new(StatusCode::REQUEST_TIMEOUT, "too slow");
+        let found = HttpError::from_body_error(&axum::Error::new(axum::Error::new(limit)));
+        assert_eq!(found.status, StatusCode::REQUEST_TIMEOUT);
+        let other = HttpError::from_body_error(&axum::Error::new("cut short"));
+        assert_eq!(other.status, StatusCode::BAD_REQUEST);
+        assert!(other.message.ends_with("cut short"));
     }
 }

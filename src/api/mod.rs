@@ -1,2 +1,41 @@
+//! The management routes. Each handler declares its own part of `/openapi.json`.
+
+mod apps;
 mod calls;
+mod extract;
+mod fallback;
+mod functions;
+mod paging;
+mod revisions;
+mod root;
 mod status;
+mod triggers;
+
+use agent::Agent;
+use axum::Router;
+use utoipa_axum::router::OpenApiRouter;
+
+use crate::{catalog::Catalog, store::Store};
+
+#[derive(Clone)]
+pub struct Api {
+    pub catalog: Catalog,
+    pub store: Store,
+    pub agent: Agent,
+    /// The base of the computed endpoints. Without one, it is taken from each request's `Host`.
+    pub public_url: Option<String>,
+    pub tls: bool,
+}
+
+pub fn router(api: Api) -> Router {
+    let (router, description) = OpenApiRouter::new()
+        .merge(root::routes())
+        .merge(apps::routes())
+        .merge(functions::routes())
+        .merge(revisions::routes())
+        .merge(triggers::routes())
+        .split_for_parts();
+    let paths = description.paths.paths.keys().cloned().collect();
+    let router = router.route("/openapi.json", root::serve_description(description));
+    fallback::add(router, paths).with_state(api)
+}

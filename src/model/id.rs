@@ -23,6 +23,11 @@ impl Id {
         Self(Uuid::now_v7().as_u128())
     }
 
+    /// The id that a request refers to. Text that is no id gives one that nothing has.
+    pub fn referred_to(text: &str) -> Self {
+        text.parse().unwrap_or(Self(0))
+    }
+
     /// The smallest id that can be made at this time.
     pub fn first_at(unix_millis: u64) -> Self {
         Self(u128::from(unix_millis.min((1 << 48) - 1)) << 80)

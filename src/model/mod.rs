@@ -1,9 +1,51 @@
 //! What the server stores and shows, and the rules for it. No I/O.
 
+mod annotations;
+mod app;
 mod call;
+mod function;
 mod id;
+mod invoke_key;
+mod pattern;
+mod refusal;
+mod revision;
 mod time;
+mod trigger;
+mod variables;
 
+pub use annotations::{Annotations, AnnotationsPatch, HTTP_ENDPOINT, INVOKE_ENDPOINT};
+pub use app::{App, AppInput};
 pub use call::{Call, CallKind, CallStatus, StartKind};
+pub use function::{Function, FunctionInput, KEPT_REVISIONS};
 pub use id::Id;
+pub use invoke_key::InvokeKey;
+pub use pattern::{Pattern, Segment};
+pub use refusal::Refusal;
+pub use revision::{Revision, Settings};
 pub use time::Time;
+pub use trigger::{Share, Trigger, TriggerInput, TriggerKind};
+pub use variables::{Config, Secrets, VariablesPatch};
+
+const MAX_NAME_BYTES: usize = 255;
+
+/// As in Fn, an empty string in a request counts as absent.
+fn given(text: Option<String>) -> Option<String> {
+    text.filter(|text| !text.is_empty())
+}
+
+/// Whether a body leaves out the id, or repeats the one in the path.
+fn agrees(in_body: Option<String>, id: Id) -> bool {
+    given(in_body).is_none_or(|text| text.parse() == Ok(id))
+}
+
+/// The characters of an app's or a trigger's name.
+fn is_plain_name(name: &str) -> bool {
+    name.chars()
+        .all(|c| c.is_alphanumeric() || c == '_' || c == '-')
+}
+
+/// Parses a request body. It goes through text because annotations keep theirs.
+#[cfg(test)]
+pub(crate) fn input<T: serde::de::DeserializeOwned>(body: serde_json::Value) -> T {
+    serde_json::from_str(&body.to_string()).unwrap()
+}

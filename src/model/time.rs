@@ -14,6 +14,16 @@ impl Time {
     pub fn now() -> Self {
         SystemTime::now().into()
     }
+
+    /// The time of a change to something last changed at `self`: later, whatever the clock says.
+    pub fn next(self) -> Self {
+        Self::now().max(Self(self.0 + 1))
+    }
+
+    /// Go clients send year 1, or the epoch, for a time that they have not set.
+    pub fn is_set(self) -> bool {
+        self.0 > 0
+    }
 }
 
 impl From<SystemTime> for Time {

@@ -12,6 +12,7 @@ pub const APPLICATION_ID: i32 = 0x666e_7376;
 
 /// Entry N takes a database from format N to N + 1. A released entry never changes.
 const MIGRATIONS: &[&[&str]] = &[&[
+    super::definitions::SCHEMA,
     include_str!("installation.sql"),
     include_str!("calls/schema.sql"),
 ]];

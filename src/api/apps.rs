@@ -1,0 +1,139 @@
+//! `/v2/apps`.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::{
+    Api,
+    extract::{Json, PathId, Query, given},
+    paging::{Page, Paging},
+};
+use crate::{
+    http_error::{ErrorBody, HttpError},
+    model::{App, AppInput, Id},
+};
+
+pub fn routes() -> OpenApiRouter<Api> {
+    OpenApiRouter::new()
+        .routes(routes!(list_apps, create_app))
+        .routes(routes!(get_app, update_app, delete_app))
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = App)]
+struct AppView {
+    #[serde(flatten)]
+    #[schema(value_type = App)]
+    app: Arc<App>,
+    /// The names of the secrets. Their values cannot be read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    secret_names: Vec<String>,
+    /// Present, and true, if callers must present a key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_invoke_key: bool,
+}
+
+impl From<Arc<App>> for AppView {
+    fn from(app: Arc<App>) -> Self {
+        Self {
+            secret_names: app.secrets.names(),
+            has_invoke_key: app.invoke_key.is_some(),
+            app,
+        }
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Filter {
+    /// Only the app with exactly this name.
+    name: Option<String>,
+}
+
+/// List apps, by name
+#[utoipa::path(
+    get, path = "/v2/apps", tag = "apps",
+    params(Filter, Paging),
+    responses(
+        (status = 200, description = "A page of apps", body = Page<AppView>),
+        (status = 400, description = "The request is not valid", body = ErrorBody),
+    ),
+)]
+async fn list_apps(
+    State(api): State<Api>,
+    Query(filter): Query<Filter>,
+    paging: Paging,
+) -> Json<Page<AppView>> {
+    let apps = api.catalog.apps(paging.selection(given(&filter.name)));
+    let views = apps.into_iter().map(AppView::from).collect();
+    Json(paging.page(views, |last| last.app.name.clone()))
+}
+
+/// Create an app
+#[utoipa::path(
+    post, path = "/v2/apps", tag = "apps",
+    request_body = AppInput,
+    responses(
+        (status = 200, description = "The new app", body = AppView),
+        (status = 400, description = "The request is not valid", body = ErrorBody),
+        (status = 409, description = "The name is taken", body = ErrorBody),
+    ),
+)]
+async fn create_app(
+    State(api): State<Api>,
+    Json(input): Json<AppInput>,
+) -> Result<Json<AppView>, HttpError> {
+    Ok(Json(api.catalog.create_app(input).await?.into()))
+}
+
+/// Get an app
+#[utoipa::path(
+    get, path = "/v2/apps/{app_id}", tag = "apps",
+    params(("app_id" = Id, Path)),
+    responses(
+        (status = 200, description = "The app", body = AppView),
+        (status = 404, description = "No such app", body = ErrorBody),
+    ),
+)]
+async fn get_app(State(api): State<Api>, PathId(id): PathId) -> Result<Json<AppView>, HttpError> {
+    Ok(Json(api.catalog.app(id)?.into()))
+}
+
+/// Merge changes into an app
+#[utoipa::path(
+    put, path = "/v2/apps/{app_id}", tag = "apps",
+    params(("app_id" = Id, Path)),
+    request_body = AppInput,
+    responses(
+        (status = 200, description = "The app as it now is", body = AppView),
+        (status = 400, description = "The request is not valid", body = ErrorBody),
+        (status = 404, description = "No such app", body = ErrorBody),
+        (status = 409, description = "The name cannot change", body = ErrorBody),
+    ),
+)]
+async fn update_app(
+    State(api): State<Api>,
+    PathId(id): PathId,
+    Json(input): Json<AppInput>,
+) -> Result<Json<AppView>, HttpError> {
+    Ok(Json(api.catalog.update_app(id, input).await?.into()))
+}
+
+/// Delete an app, with its functions, triggers and call records
+#[utoipa::path(
+    delete, path = "/v2/apps/{app_id}", tag = "apps",
+    params(("app_id" = Id, Path)),
+    responses(
+        (status = 204, description = "Deleted"),
+        (status = 404, description = "No such app", body = ErrorBody),
+    ),
+)]
+async fn delete_app(State(api): State<Api>, PathId(id): PathId) -> Result<StatusCode, HttpError> {
+    api.catalog.delete_app(id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

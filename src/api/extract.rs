@@ -1,0 +1,185 @@
+//! Extractors whose rejections are JSON errors, like every other.
+
+use std::convert::Infallible;
+
+use axum::{
+    body::Body,
+    extract::{FromRequest, FromRequestParts, Request},
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use http::{StatusCode, header, request::Parts};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::Api;
+use crate::{
+    http_error::{HttpError, JSON},
+    model::Id,
+};
+
+/// Room for the largest config and secrets, even with every character escaped.
+const MAX_BODY_BYTES: usize = 4 << 20;
+
+/// A JSON reply, or a request's body read as a JSON object whatever its Content-Type.
+pub struct Json<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Json<T> {
+    type Rejection = HttpError;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, HttpError> {
+        parse(&read(request.into_body()).await?).map(Self)
+    }
+}
+
+impl<T: Serialize> IntoResponse for Json<T> {
+    fn into_response(self) -> Response {
+        match serde_json::to_string(&self.0) {
+            Ok(text) => ([(header::CONTENT_TYPE, JSON)], text + "\n").into_response(),
+            Err(cause) => HttpError::internal(cause).into_response(),
+        }
+    }
+}
+
+/// Like [`Json`], but an empty body gives the default.
+pub struct JsonOrEmpty<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned + Default> FromRequest<S> for JsonOrEmpty<T> {
+    type Rejection = HttpError;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, HttpError> {
+        match read(request.into_body()).await?.trim_ascii() {
+            [] => Ok(Self(T::default())),
+            bytes => parse(bytes).map(Self),
+        }
+    }
+}
+
+async fn read(body: Body) -> Result<Bytes, HttpError> {
+    match Limited::new(body, MAX_BODY_BYTES).collect().await {
+        Ok(collected) => Ok(collected.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => Err(HttpError::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("Request content too large, the limit here is {MAX_BODY_BYTES} bytes"),
+        )),
+        Err(error) => Err(HttpError::from_body_error(&*error)),
+    }
+}
+
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, HttpError> {
+    let invalid = || HttpError::bad_request("Invalid JSON");
+    // serde would also fill a struct from an array.
+    if !bytes.trim_ascii_start().starts_with(b"{") {
+        return Err(invalid());
+    }
+    let mut json = serde_json::Deserializer::from_slice(bytes);
+    let value = serde_path_to_error::deserialize(&mut json).map_err(|error| {
+        if !error.inner().is_data() {
+            return invalid();
+        }
+        let field = error.path().to_string();
+        // serde's message quotes the value.
+        let cause = match field.as_str() {
+            "secrets" => "expected an object of strings".to_owned(),
+            "invoke_key" => "expected a string".to_owned(),
+            _ if field.starts_with("secrets.") => "expected a string".to_owned(),
+            _ => error.inner().to_string(),
+        };
+        HttpError::bad_request(format!("Invalid JSON: {field}: {cause}"))
+    })?;
+    json.end().map_err(|_| invalid())?;
+    Ok(value)
+}
+
+pub struct Path<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
+    type Rejection = HttpError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, HttpError> {
+        let path = axum::extract::Path::from_request_parts(parts, state).await;
+        path.map(|path| Self(path.0))
+            .map_err(|rejection| HttpError::new(rejection.status(), rejection.body_text()))
+    }
+}
+
+/// A path's only parameter, as an id. Text that is no id gives one that nothing has.
+pub struct PathId(pub Id);
+
+impl<S: Send + Sync> FromRequestParts<S> for PathId {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Infallible> {
+        let text = Path::<String>::from_request_parts(parts, state).await;
+        Ok(Self(Id::referred_to(
+            text.as_ref().map_or("", |text| &text.0),
+        )))
+    }
+}
+
+pub struct Query<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = HttpError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, HttpError> {
+        axum::extract::Query::try_from_uri(&parts.uri)
+            .map(|query| Self(query.0))
+            .map_err(|rejection| HttpError::bad_request(rejection.body_text()))
+    }
+}
+
+/// A query parameter's value. As in Fn, an empty one counts as absent.
+pub fn given(parameter: &Option<String>) -> Option<&str> {
+    parameter.as_deref().filter(|value| !value.is_empty())
+}
+
+/// Where callers reach this server, without a trailing slash.
+pub struct BaseUrl(pub String);
+
+impl FromRequestParts<Api> for BaseUrl {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, Infallible> {
+        if let Some(url) = &api.public_url {
+            return Ok(Self(url.trim_end_matches('/').to_owned()));
+        }
+        let scheme = if api.tls { "https" } else { "http" };
+        let host = parts.headers.get(header::HOST);
+        let host = host.and_then(|host| host.to_str().ok());
+        Ok(Self(format!("{scheme}://{}", host.unwrap_or("localhost"))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::AppInput;
+
+    fn refusal(body: &str) -> String {
+        let error = parse::<AppInput>(body.as_bytes()).err().unwrap();
+        assert_eq!(error.status, StatusCode::BAD_REQUEST);
+        error.to_string()
+    }
+
+    #[test]
+    fn only_one_whole_object_is_a_body() {
+        for body in ["", "{", "[]", "null", "{} {}", r#"{"name":}"#] {
+            assert_eq!(refusal(body), "Invalid JSON", "{body}");
+        }
+    }
+
+    #[test]
+    fn a_wrong_type_names_the_field_but_never_quotes_a_secret() {
+        let message = refusal(r#"{"config": {"PORT": 80}}"#);
+        assert!(message.starts_with("Invalid JSON: config.PORT: invalid type: integer `80`"));
+        for body in [
+            r#"{"secrets": "31337"}"#,
+            r#"{"secrets": {"PIN": 31337}}"#,
+            r#"{"invoke_key": 31337}"#,
+        ] {
+            let message = refusal(body);
+            assert!(message.contains("expected") && !message.contains("31337"));
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! A function's revisions, and rolling back to one.
+
+use axum::extract::State;
+use serde::Deserialize;
+use utoipa::ToSchema;
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::{
+    Api,
+    extract::{BaseUrl, Json, JsonOrEmpty, Path, PathId},
+    functions::FunctionView,
+    paging::{Page, Paging},
+};
+use crate::{
+    http_error::{ErrorBody, HttpError},
+    model::{Id, Revision},
+};
+
+pub fn routes() -> OpenApiRouter<Api> {
+    OpenApiRouter::new()
+        .routes(routes!(list_revisions))
+        .routes(routes!(get_revision))
+        .routes(routes!(roll_back))
+}
+
+/// A misspelt field is refused, since ignoring it would roll back to the wrong revision.
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Rollback {
+    /// By default, the one before the latest.
+    revision: Option<u32>,
+}
+
+/// List a function's revisions, newest first
+#[utoipa::path(
+    get, path = "/v2/fns/{fn_id}/revisions", tag = "revisions",
+    params(("fn_id" = Id, Path), Paging),
+    responses(
+        (status = 200, description = "A page of revisions", body = Page<Revision>),
+        (status = 400, description = "The request is not valid", body = ErrorBody),
+        (status = 404, description = "No such function", body = ErrorBody),
+    ),
+)]
+async fn list_revisions(
+    State(api): State<Api>,
+    PathId(id): PathId,
+    paging: Paging,
+) -> Result<Json<Page<Revision>>, HttpError> {
+    let function = api.catalog.function(id)?;
+    let before = paging.cursor.as_deref().map_or(Ok(u32::MAX), str::parse);
+    let before = before.map_err(|_| Paging::invalid_cursor())?;
+    let newest = function
+        .revisions
+        .range(..before)
+        .rev()
+        .take(paging.per_page);
+    let revisions = newest
+        .map(|(_, revision)| Revision::clone(revision))
+        .collect();
+    Ok(Json(paging.page(revisions, |last| last.number.to_string())))
+}
+
+/// Get a revision
+#[utoipa::path(
+    get, path = "/v2/fns/{fn_id}/revisions/{revision}", tag = "revisions",
+    params(("fn_id" = Id, Path), ("revision" = u32, Path)),
+    responses(
+        (status = 200, description = "The revision", body = Revision),
+        (status = 400, description = "The request is not valid", body = ErrorBody),
+        (status = 404, description = "No such function or revision", body = ErrorBody),
+    ),
+)]
+async fn get_revision(
+    State(api): State<Api>,
+    Path((id, number)): Path<(String, u32)>,
+) -> Result<Json<Revision>, HttpError> {
+    let function = api.catalog.function(Id::referred_to(&id))?;
+    Ok(Json(Revision::clone(function.revision(number)?)))
+}
+
+/// Make a copy of an earlier revision the latest
+#[utoipa::path(
+    post, path = "/v2/fns/{fn_id}/rollback", tag = "revisions",
+    params(("fn_id" = Id, Path)),
+    request_body = Option<Rollback>,
+    responses(
+        (status = 200, description = "The function as it now is", body = FunctionView),
+        (status = 400, description = "The request is not valid", body = ErrorBody),
+        (status = 404, description = "No such function or revision", body = ErrorBody),
+        (status = 409, description = "There is no earlier revision", body = ErrorBody),
+    ),
+)]
+async fn roll_back(
+    State(api): State<Api>,
+    PathId(id): PathId,
+    base: BaseUrl,
+    JsonOrEmpty(rollback): JsonOrEmpty<Rollback>,
+) -> Result<Json<FunctionView>, HttpError> {
+    let function = api.catalog.roll_back(id, rollback.revision).await?;
+    Ok(Json(FunctionView::with_endpoint(&function, &base)))
+}

@@ -1,0 +1,164 @@
+//! `/v2/triggers`.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use http::StatusCode;
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::{
+    Api,
+    extract::{BaseUrl, Json, PathId, Query, given},
+    paging::{Page, Paging},
+};
+use crate::{
+    catalog::{Selection, TriggerFilter},
+    http_error::{ErrorBody, HttpError},
+    model::{HTTP_ENDPOINT, Id, Trigger, TriggerInput},
+};
+
+pub fn routes() -> OpenApiRouter<Api> {
+    OpenApiRouter::new()
+        .routes(routes!(list_triggers, create_trigger))
+        .routes(routes!(get_trigger, update_trigger, delete_trigger))
+}
+
+fn with_endpoint(api: &Api, trigger: &Trigger, BaseUrl(base): &BaseUrl) -> Trigger {
+    let mut view = trigger.clone();
+    // The app is missing only if it was deleted a moment ago.
+    if let Ok(app) = api.catalog.app(trigger.app_id) {
+        let url = format!("{base}/t/{}{}", app.name, trigger.source);
+        view.annotations.add_computed(HTTP_ENDPOINT, &url);
+    }
+    view
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Filter {
+    /// An unknown app gives an empty list.
+    #[param(value_type = Id)]
+    app_id: Option<String>,
+    /// Only this function's triggers.
+    fn_id: Option<String>,
+    /// Only the triggers with exactly this name.
+    name: Option<String>,
+}
+
+/// List an app's triggers, by name
+#[utoipa::path(
+    get, path = "/v2/triggers", tag = "triggers",
+    params(Filter, Paging),
+    responses(
+        (status = 200, description = "A page of triggers", body = Page<Trigger>),
+        (status = 400, description = "The request is not valid", body = ErrorBody),
+    ),
+)]
+async fn list_triggers(
+    State(api): State<Api>,
+    Query(filter): Query<Filter>,
+    paging: Paging,
+    base: BaseUrl,
+) -> Result<Json<Page<Trigger>>, HttpError> {
+    let app_id =
+        given(&filter.app_id).ok_or(HttpError::bad_request("Missing App ID on Trigger"))?;
+    // The cursor is the last name, as in Fn, or `name/id` if the next trigger shares that name.
+    let tie = paging.cursor.as_deref().and_then(|key| key.split_once('/'));
+    let selection = Selection {
+        name: given(&filter.name),
+        after: tie.map(|(name, _)| name).or(paging.cursor.as_deref()),
+        limit: paging.per_page + 1,
+    };
+    let filter = TriggerFilter {
+        app_id: Id::referred_to(app_id),
+        fn_id: given(&filter.fn_id).map(Id::referred_to),
+        after_id: tie.map(|(_, id)| Id::referred_to(id)),
+    };
+    let triggers = api.catalog.triggers(filter, selection);
+    let shown = triggers.iter().take(paging.per_page);
+    let views = shown.map(|t| with_endpoint(&api, t, &base)).collect();
+    Ok(Json(paging.page(
+        views,
+        |last| match triggers.get(paging.per_page) {
+            Some(next) if next.name == last.name => format!("{}/{}", last.name, last.id),
+            _ => last.name.clone(),
+        },
+    )))
+}
+
+/// Create a trigger
+#[utoipa::path(
+    post, path = "/v2/triggers", tag = "triggers",
+    request_body = TriggerInput,
+    responses(
+        (status = 200, description = "The new trigger", body = Trigger),
+        (status = 400, description = "The request is not valid", body = ErrorBody),
+        (status = 404, description = "No such app, function or revision", body = ErrorBody),
+        (status = 409, description = "The source or the name is taken", body = ErrorBody),
+    ),
+)]
+async fn create_trigger(
+    State(api): State<Api>,
+    base: BaseUrl,
+    Json(input): Json<TriggerInput>,
+) -> Result<Json<Trigger>, HttpError> {
+    let trigger = api.catalog.create_trigger(input).await?;
+    Ok(Json(with_endpoint(&api, &trigger, &base)))
+}
+
+/// Get a trigger
+#[utoipa::path(
+    get, path = "/v2/triggers/{trigger_id}", tag = "triggers",
+    params(("trigger_id" = Id, Path)),
+    responses(
+        (status = 200, description = "The trigger", body = Trigger),
+        (status = 404, description = "No such trigger", body = ErrorBody),
+    ),
+)]
+async fn get_trigger(
+    State(api): State<Api>,
+    PathId(id): PathId,
+    base: BaseUrl,
+) -> Result<Json<Trigger>, HttpError> {
+    let trigger = api.catalog.trigger(id)?;
+    Ok(Json(with_endpoint(&api, &trigger, &base)))
+}
+
+/// Merge changes into a trigger
+#[utoipa::path(
+    put, path = "/v2/triggers/{trigger_id}", tag = "triggers",
+    params(("trigger_id" = Id, Path)),
+    request_body = TriggerInput,
+    responses(
+        (status = 200, description = "The trigger as it now is", body = Trigger),
+        (status = 400, description = "The request is not valid", body = ErrorBody),
+        (status = 404, description = "No such trigger, function or revision", body = ErrorBody),
+        (status = 409, description = "The source or the name is taken", body = ErrorBody),
+    ),
+)]
+async fn update_trigger(
+    State(api): State<Api>,
+    PathId(id): PathId,
+    Json(input): Json<TriggerInput>,
+) -> Result<Json<Arc<Trigger>>, HttpError> {
+    Ok(Json(api.catalog.update_trigger(id, input).await?))
+}
+
+/// Delete a trigger
+#[utoipa::path(
+    delete, path = "/v2/triggers/{trigger_id}", tag = "triggers",
+    params(("trigger_id" = Id, Path)),
+    responses(
+        (status = 204, description = "Deleted"),
+        (status = 404, description = "No such trigger", body = ErrorBody),
+    ),
+)]
+async fn delete_trigger(
+    State(api): State<Api>,
+    PathId(id): PathId,
+) -> Result<StatusCode, HttpError> {
+    api.catalog.delete_trigger(id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,133 @@
+//! Reading and changing functions.
+
+use std::sync::Arc;
+
+use super::{Catalog, Selection};
+use crate::{
+    http_error::HttpError,
+    model::{Function, FunctionInput, Id, Refusal},
+    store::definitions,
+};
+
+impl Catalog {
+    pub fn function(&self, id: Id) -> Result<Arc<Function>, Refusal> {
+        Ok(self.0.state.read().function(id)?.function.clone())
+    }
+
+    pub fn function_exists(&self, id: Id) -> bool {
+        self.0.state.read().functions.contains_key(&id)
+    }
+
+    /// An unknown app has none.
+    pub fn functions(&self, app_id: Id, selection: Selection) -> Vec<Arc<Function>> {
+        let state = self.0.state.read();
+        let app = state.apps.get(&app_id).into_iter();
+        let ids = app.flat_map(|app| selection.of(&app.function_ids));
+        let entries = ids.filter_map(|id| state.functions.get(id));
+        entries.map(|entry| entry.function.clone()).collect()
+    }
+
+    pub async fn create_function(&self, input: FunctionInput) -> Result<Arc<Function>, HttpError> {
+        let mut function = Function::create(input, self.0.config.max_timeout)?;
+        self.change(async move |catalog| {
+            {
+                let state = catalog.0.state.read();
+                let app = state.app(function.app_id)?;
+                if app.function_ids.contains_key(&function.name) {
+                    return Err(Refusal::Conflict("Fn with specified name already exists").into());
+                }
+                function.shape.clone_from(&app.app.shape);
+            }
+            let mut settings = function.latest().settings.clone();
+            settings.image_id = catalog.0.agent.image_to_pin(&settings.image, None).await;
+            function.deploy(settings);
+            catalog.commit_function(function, None).await
+        })
+        .await
+    }
+
+    /// Looks the image up afresh, whatever else changes, since its tag may have moved.
+    pub async fn update_function(
+        &self,
+        id: Id,
+        input: FunctionInput,
+    ) -> Result<Arc<Function>, HttpError> {
+        self.change(async move |catalog| {
+            let old = catalog.function(id)?;
+            let (mut function, mut settings) = old.updated(input, catalog.0.config.max_timeout)?;
+            settings.image_id = catalog.0.agent.image_to_pin(&settings.image, None).await;
+            function.deploy(settings);
+            // A revision with no image id may be waiting on a pull that this deploy makes stale.
+            let latest = old.latest();
+            let restart = latest.settings.image_id.is_none().then_some(latest.number);
+            catalog.commit_function(function, restart).await
+        })
+        .await
+    }
+
+    /// Makes a copy of revision `to`, by default the one before the latest, the new latest.
+    pub async fn roll_back(&self, id: Id, to: Option<u32>) -> Result<Arc<Function>, HttpError> {
+        self.change(async move |catalog| {
+            let mut function = Arc::unwrap_or_clone(catalog.function(id)?);
+            function.roll_back(to)?;
+            catalog.commit_function(function, None).await
+        })
+        .await
+    }
+
+    /// Its revisions and triggers go with it.
+    pub async fn delete_function(&self, id: Id) -> Result<(), HttpError> {
+        self.change(async move |catalog| {
+            catalog.function(id)?;
+            let delete = catalog.persist(move |db| definitions::delete_function(db, id));
+            delete.await?;
+            catalog.0.state.write().remove_function(id);
+            Ok(())
+        })
+        .await
+    }
+
+    /// Records the image that the agent found for a registration, unless that has been replaced.
+    pub(super) async fn pin_image(
+        &self,
+        id: Id,
+        registration: Id,
+        image_id: String,
+    ) -> Result<(), HttpError> {
+        self.change(async move |catalog| {
+            let found = catalog.0.state.read().functions.get(&id).and_then(|entry| {
+                let mut targets = entry.targets.values().filter_map(|target| target.get());
+                let target = targets.find(|target| target.registration == registration)?;
+                Some((Function::clone(&entry.function), target.revision))
+            });
+            if let Some((mut function, revision)) = found {
+                function.pin(revision, image_id);
+                catalog.commit_function(function, None).await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn commit_function(
+        &self,
+        mut function: Function,
+        restart: Option<u32>,
+    ) -> Result<Arc<Function>, HttpError> {
+        let mut changed = true;
+        if let Some(old) = self.0.state.read().functions.get(&function.id) {
+            function.trim_history(&old.pinned_revisions());
+            changed = function != *old.function;
+        }
+        let function = Arc::new(function);
+        if changed {
+            let saved = function.clone();
+            self.persist(move |db| definitions::save_function(db, &saved))
+                .await?;
+        }
+        let mut state = self.0.state.write();
+        state.put_function(function.clone());
+        self.reconcile(&mut state, function.id, restart);
+        Ok(function)
+    }
+}

@@ -1,0 +1,121 @@
+//! Reading and changing triggers.
+
+use std::{ops::Bound, sync::Arc};
+
+use super::{Catalog, Selection, state::State};
+use crate::{
+    http_error::HttpError,
+    model::{Id, Refusal, Trigger, TriggerInput},
+    store::definitions,
+};
+
+#[derive(Clone, Copy, Debug)]
+pub struct TriggerFilter {
+    pub app_id: Id,
+    pub fn_id: Option<Id>,
+    /// Resumes among the triggers that share the name [`Selection::after`], past this one.
+    pub after_id: Option<Id>,
+}
+
+impl Catalog {
+    pub fn trigger(&self, id: Id) -> Result<Arc<Trigger>, Refusal> {
+        self.0.state.read().trigger(id).cloned()
+    }
+
+    /// In order of name, then id. An unknown app or function has none.
+    pub fn triggers(&self, filter: TriggerFilter, selection: Selection) -> Vec<Arc<Trigger>> {
+        let state = self.0.state.read();
+        if let Some(id) = filter.fn_id {
+            let function = state.functions.get(&id).into_iter();
+            let function = function.filter(|entry| entry.function.app_id == filter.app_id);
+            let triggers = function.flat_map(|entry| selection.of(&entry.triggers));
+            return triggers.cloned().collect();
+        }
+        let Some(app) = state.apps.get(&filter.app_id) else {
+            return Vec::new();
+        };
+        let (lowest, highest) = (Id::from_bytes([0; 16]), Id::from_bytes([0xff; 16]));
+        let named = selection.name.map(|name| (name.to_owned(), lowest));
+        let after_id = filter.after_id.unwrap_or(highest);
+        let after = selection.after.map(|name| (name.to_owned(), after_id));
+        let start = named.max(after).map_or(Bound::Unbounded, Bound::Excluded);
+        (app.triggers.range((start, Bound::Unbounded)))
+            .map(|(_, trigger)| trigger)
+            .take_while(|trigger| selection.name.is_none_or(|name| name == trigger.name))
+            .take(selection.limit)
+            .cloned()
+            .collect()
+    }
+
+    pub async fn create_trigger(&self, input: TriggerInput) -> Result<Arc<Trigger>, HttpError> {
+        let trigger = Trigger::create(input)?;
+        self.change(async move |catalog| catalog.commit_trigger(trigger).await)
+            .await
+    }
+
+    pub async fn update_trigger(
+        &self,
+        id: Id,
+        input: TriggerInput,
+    ) -> Result<Arc<Trigger>, HttpError> {
+        self.change(async move |catalog| {
+            let old = catalog.trigger(id)?;
+            let trigger = old.updated(input)?;
+            if trigger == *old {
+                return Ok(old);
+            }
+            catalog.commit_trigger(trigger).await
+        })
+        .await
+    }
+
+    pub async fn delete_trigger(&self, id: Id) -> Result<(), HttpError> {
+        self.change(async move |catalog| {
+            let trigger = catalog.trigger(id)?;
+            let delete = catalog.persist(move |db| definitions::delete_trigger(db, id));
+            delete.await?;
+            let mut state = catalog.0.state.write();
+            state.remove_trigger(id);
+            catalog.reconcile(&mut state, trigger.fn_id, None);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn commit_trigger(&self, trigger: Trigger) -> Result<Arc<Trigger>, HttpError> {
+        check(&self.0.state.read(), &trigger)?;
+        let trigger = Arc::new(trigger);
+        let saved = trigger.clone();
+        self.persist(move |db| definitions::save_trigger(db, &saved))
+            .await?;
+        let mut state = self.0.state.write();
+        if let Some(old) = state.put_trigger(trigger.clone()) {
+            self.reconcile(&mut state, old.fn_id, None);
+        }
+        self.reconcile(&mut state, trigger.fn_id, None);
+        Ok(trigger)
+    }
+}
+
+/// Checks a trigger against the other definitions.
+fn check(state: &State, trigger: &Trigger) -> Result<(), Refusal> {
+    let app = state.app(trigger.app_id)?;
+    let entry = state.function(trigger.fn_id)?;
+    if entry.function.app_id != trigger.app_id {
+        return Err(Refusal::invalid(
+            "Invalid Fn ID - not owned by specified app",
+        ));
+    }
+    for number in trigger.pinned_revisions() {
+        entry.function.revision(number)?;
+    }
+    if app.routes.has_rival(trigger) {
+        return Err(Refusal::Conflict(
+            "Trigger with the same type and source exists on this app",
+        ));
+    }
+    match entry.triggers.get(&trigger.name) {
+        Some(other) if other.id != trigger.id => Err(Refusal::Conflict("Trigger already exists")),
+        _ => Ok(()),
+    }
+}

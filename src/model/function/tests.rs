@@ -1,0 +1,143 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::model::input;
+
+const CEILING: Duration = Duration::from_secs(300);
+
+fn create(fields: Value, ceiling: Duration) -> Result<Function, Refusal> {
+    let mut body = json!({"app_id": Id::generate(), "name": "f", "image": "i:1"});
+    for (name, value) in fields.as_object().unwrap() {
+        body[name] = value.clone();
+    }
+    Function::create(input(body), ceiling)
+}
+
+fn put(function: &Function, body: Value, image_id: Option<&str>) -> Function {
+    let (mut function, mut settings) = function.updated(input(body), CEILING).unwrap();
+    settings.image_id = image_id.map(str::to_owned);
+    function.deploy(settings);
+    function
+}
+
+fn deployed(fields: Value) -> Function {
+    put(&create(fields, CEILING).unwrap(), json!({}), Some("a"))
+}
+
+#[test]
+fn zero_and_absent_give_the_defaults() {
+    let function = create(json!({"memory": 0, "timeout": 0}), CEILING).unwrap();
+    assert_eq!(
+        json!(function.latest().settings),
+        json!({
+            "image": "i:1", "memory": 128, "timeout": 30, "idle_timeout": 30, "cpus": 0,
+            "tmpfs_size": 0, "init_timeout": 0, "standby": 1, "min_containers": 0,
+            "max_containers": 0, "concurrency": 1, "config": {},
+        })
+    );
+}
+
+#[test]
+fn bad_functions_are_refused_with_the_cause() {
+    for (fields, start) in [
+        (json!({"id": "x"}), "ID cannot be provided for Fn creation"),
+        (json!({"app_id": ""}), "Missing AppID on Fn"),
+        (json!({"name": null}), "Missing Fn name"),
+        (json!({"name": "a".repeat(256)}), "Fn name must be 255"),
+        (json!({"name": "a/b"}), "name must be a valid string"),
+        (json!({"image": ""}), "Missing image on Fn"),
+        (json!({"image": "a b"}), "Invalid image"),
+        (json!({"timeout": -1}), "timeout value is out of range"),
+        (json!({"idle_timeout": 3601}), "idle_timeout value is out"),
+        (json!({"memory": 8193}), "memory value is out of range. It"),
+        (json!({"memory": (1u64 << 32) + 1}), "memory value is out"),
+        (json!({"standby": -1}), "standby value is out of range"),
+        (json!({"cpus": 2}), "cpus is in millicpus"),
+        (
+            json!({"min_containers": 2, "max_containers": 1}),
+            "min_containers must not",
+        ),
+    ] {
+        let message = create(fields, CEILING).unwrap_err().to_string();
+        assert!(message.starts_with(start), "{message}");
+    }
+}
+
+#[test]
+fn the_ceiling_bounds_the_timeout_and_its_default() {
+    let timeout = |fields, ceiling| {
+        create(fields, Duration::from_secs(ceiling)).map(|f| f.latest().settings.timeout)
+    };
+    assert_eq!(timeout(json!({"timeout": 900}), 900), Ok(900));
+    assert_eq!(timeout(json!({}), 10), Ok(10));
+    let message = "timeout value is out of range, must be between 0 and 10";
+    let refused = timeout(json!({"timeout": 11}), 10);
+    assert_eq!(refused, Err(Refusal::invalid(message)));
+}
+
+#[test]
+fn zero_resets_the_extra_fields_and_leaves_fns() {
+    let fields = |n: u32| {
+        json!({
+            "memory": n, "timeout": n, "idle_timeout": n, "cpus": n, "tmpfs_size": n,
+            "init_timeout": n, "standby": n, "min_containers": n, "max_containers": n,
+            "concurrency": n,
+        })
+    };
+    let function = deployed(fields(50));
+    assert_eq!(put(&function, json!({"name": "g"}), Some("a")), function);
+    assert_eq!(
+        json!(put(&function, fields(0), Some("a")).latest().settings),
+        json!({
+            "image": "i:1", "image_id": "a", "memory": 50, "timeout": 50, "idle_timeout": 50,
+            "cpus": 0, "tmpfs_size": 0, "init_timeout": 0, "standby": 0, "min_containers": 0,
+            "max_containers": 0, "concurrency": 1, "config": {},
+        })
+    );
+}
+
+#[test]
+fn only_settings_and_the_image_id_make_a_revision() {
+    let function = deployed(json!({}));
+    assert_eq!(function.updated_at, function.created_at);
+    for (body, image_id, revision) in [
+        (json!({"annotations": {"k": 1}}), Some("a"), 1),
+        (json!({"secrets": {"S": "1"}}), Some("a"), 1),
+        (json!({"config": {"K": "1"}}), Some("a"), 2),
+        (json!({}), Some("moved"), 2),
+        (json!({}), None, 2),
+    ] {
+        let new = put(&function, body, image_id);
+        assert_eq!(new.latest().number, revision);
+        assert_eq!(new.latest().settings.image_id.as_deref(), image_id);
+        assert_eq!(new.revisions[&1], function.revisions[&1]);
+        assert!(new.updated_at > function.updated_at);
+    }
+}
+
+#[test]
+fn a_rollback_copies_a_revision_with_its_image_id() {
+    let mut function = deployed(json!({"config": {"A": "1"}}));
+    assert!(matches!(
+        function.roll_back(None),
+        Err(Refusal::Conflict(_))
+    ));
+    function = put(&function, json!({"config": {"B": "2"}}), Some("b"));
+    assert_eq!(function.roll_back(Some(9)), Err(Refusal::no_revision(9)));
+    function.roll_back(None).unwrap();
+    function.roll_back(Some(1)).unwrap();
+    let latest = function.latest();
+    assert_eq!((latest.number, latest.restored_from), (3, Some(1)));
+    assert_eq!(latest.settings, function.revisions[&1].settings);
+}
+
+#[test]
+fn history_keeps_the_newest_revisions_and_those_in_use() {
+    let mut function = deployed(json!({}));
+    for memory in 2..=30 {
+        function = put(&function, json!({"memory": memory}), Some("a"));
+        function.trim_history(&BTreeSet::from([3]));
+    }
+    let expected: Vec<u32> = [3].into_iter().chain(11..=30).collect();
+    assert_eq!(function.revisions.into_keys().collect::<Vec<_>>(), expected);
+}

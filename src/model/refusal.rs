@@ -1,0 +1,37 @@
+//! Why a request about a definition is turned down. Where Fn has a message, it is Fn's.
+
+use std::borrow::Cow;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    Invalid(Cow<'static, str>),
+    #[error("{0}")]
+    NotFound(Cow<'static, str>),
+    #[error("{0}")]
+    Conflict(&'static str),
+}
+
+impl Refusal {
+    pub const NO_APP: Self = Self::NotFound(Cow::Borrowed("App not found"));
+    pub const NO_FUNCTION: Self = Self::NotFound(Cow::Borrowed("Fn not found"));
+    pub const NO_TRIGGER: Self = Self::NotFound(Cow::Borrowed("Trigger not found"));
+
+    pub fn no_revision(number: u32) -> Self {
+        Self::NotFound(format!("Revision {number} not found").into())
+    }
+
+    pub fn invalid(message: impl Into<Cow<'static, str>>) -> Self {
+        Self::Invalid(message.into())
+    }
+}
+
+/// Refuses the input unless `$holds`. The message is a format string.
+macro_rules! require {
+    ($holds:expr, $($message:tt)+) => {
+        if !$holds {
+            return Err($crate::model::Refusal::invalid(format!($($message)+)));
+        }
+    };
+}
+pub(super) use require;

@@ -1,0 +1,128 @@
+//! One immutable version of a function: its code, config and limits.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Config, FunctionInput, Refusal, Time, given, refusal::require};
+
+const MAX_IMAGE_BYTES: usize = 1024;
+/// The kernel's smallest quota is 1 ms in every 100.
+const MIN_MILLICPUS: u32 = 10;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Revision {
+    /// Counts from 1, and is never reused.
+    #[serde(rename = "revision")]
+    pub number: u32,
+    #[serde(flatten)]
+    pub settings: Settings,
+    /// The revision that a rollback copied to make this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restored_from: Option<u32>,
+    pub created_at: Time,
+}
+
+/// What a revision pins. The fields' units are those of `FunctionInput`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Settings {
+    pub image: String,
+    /// The id that `image` had when deployed. Absent until the image is on the node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_id: Option<String>,
+    pub memory: u32,
+    pub timeout: u32,
+    pub idle_timeout: u32,
+    pub cpus: u32,
+    pub tmpfs_size: u32,
+    pub init_timeout: u32,
+    pub standby: u32,
+    pub min_containers: u32,
+    pub max_containers: u32,
+    pub concurrency: u32,
+    pub config: Config,
+}
+
+impl Settings {
+    pub(super) fn defaults(max_timeout: Duration) -> Self {
+        Self {
+            image: String::new(),
+            image_id: None,
+            memory: 128,
+            timeout: seconds(max_timeout).min(30),
+            idle_timeout: 30,
+            cpus: 0,
+            tmpfs_size: 0,
+            init_timeout: 0,
+            standby: 1,
+            min_containers: 0,
+            max_containers: 0,
+            concurrency: 1,
+            config: Config::default(),
+        }
+    }
+
+    /// Takes its fields from `input`. The result has no image id yet.
+    pub(super) fn merged(
+        &self,
+        input: &mut FunctionInput,
+        max_timeout: Duration,
+    ) -> Result<Self, Refusal> {
+        let image = given(input.image.take()).unwrap_or_else(|| self.image.clone());
+        require!(!image.is_empty(), "Missing image on Fn");
+        require!(
+            image.len() <= MAX_IMAGE_BYTES && image.bytes().all(|byte| byte.is_ascii_graphic()),
+            "Invalid image: it must be at most {MAX_IMAGE_BYTES} printable ASCII characters, \
+             without spaces"
+        );
+        // In Fn's own fields, zero counts as absent. In the others it is a value.
+        let nonzero = |number: Option<i64>| number.filter(|&number| number != 0);
+        macro_rules! field {
+            ($name:ident, $given:expr, $max:expr) => {{
+                let max = $max;
+                within($given, self.$name, max).ok_or_else(|| {
+                    let name = stringify!($name);
+                    Refusal::invalid(format!(
+                        "{name} value is out of range, must be between 0 and {max}"
+                    ))
+                })?
+            }};
+        }
+        let settings = Self {
+            image,
+            image_id: None,
+            timeout: field!(timeout, nonzero(input.timeout), seconds(max_timeout)),
+            idle_timeout: field!(idle_timeout, nonzero(input.idle_timeout), 3600),
+            memory: within(nonzero(input.memory), self.memory, 8192).ok_or(Refusal::invalid(
+                "memory value is out of range. It should be between 0 and 8192",
+            ))?,
+            cpus: field!(cpus, input.cpus, 1_024_000),
+            tmpfs_size: field!(tmpfs_size, input.tmpfs_size, 8192),
+            init_timeout: field!(init_timeout, input.init_timeout, 3600),
+            standby: field!(standby, input.standby, 100),
+            min_containers: field!(min_containers, input.min_containers, 1000),
+            max_containers: field!(max_containers, input.max_containers, 10_000),
+            concurrency: field!(concurrency, input.concurrency, 1000).max(1),
+            config: self.config.merged(input.config.take())?,
+        };
+        require!(
+            settings.cpus == 0 || settings.cpus >= MIN_MILLICPUS,
+            "cpus is in millicpus (1000 is one CPU), and must be 0 or at least {MIN_MILLICPUS}"
+        );
+        require!(
+            settings.max_containers == 0 || settings.min_containers <= settings.max_containers,
+            "min_containers must not be more than max_containers"
+        );
+        Ok(settings)
+    }
+}
+
+fn within(given: Option<i64>, old: u32, max: u32) -> Option<u32> {
+    let number = u32::try_from(given.unwrap_or(old.into())).ok()?;
+    (number <= max).then_some(number)
+}
+
+fn seconds(duration: Duration) -> u32 {
+    u32::try_from(duration.as_secs()).unwrap_or(u32::MAX).max(1)
+}

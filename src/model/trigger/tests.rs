@@ -1,0 +1,114 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::model::input;
+
+fn create(fields: Value) -> Result<Trigger, Refusal> {
+    let mut body = json!({
+        "app_id": "a", "fn_id": Id::generate(), "name": "t", "type": "http", "source": "/t",
+        "created_at": "0001-01-01T00:00:00.000Z", "updated_at": "0001-01-01T00:00:00.000Z",
+    });
+    for (name, value) in fields.as_object().unwrap() {
+        body[name] = value.clone();
+    }
+    Trigger::create(input(body))
+}
+
+#[test]
+fn bad_triggers_are_refused_with_the_cause() {
+    let one = json!({"weight": 1});
+    for (fields, start) in [
+        (json!({"id": "x"}), "ID cannot be provided for Trigger"),
+        (json!({"created_at": Time::now()}), "Trigger Created At"),
+        (json!({"updated_at": Time::now()}), "Trigger ID Provided"),
+        (json!({"app_id": ""}), "Missing App ID on Trigger"),
+        (json!({"name": ""}), "Missing name on Trigger"),
+        (json!({"name": "a".repeat(256)}), "Trigger name must be 255"),
+        (json!({"name": "a b"}), "Invalid name for Trigger"),
+        (json!({"fn_id": ""}), "Missing Fn ID on Trigger"),
+        (json!({"type": "ftp"}), "Trigger Type Not Supported"),
+        (json!({"source": ""}), "Missing Trigger Source"),
+        (json!({"source": "a"}), "Missing Trigger Source Prefix '/'"),
+        (
+            json!({"source": "/".repeat(2049)}),
+            "Invalid Trigger Source",
+        ),
+        (json!({"methods": ["FETCH"]}), "Invalid methods: \"FETCH\""),
+        (json!({"revision": 1, "split": [one]}), "A trigger takes"),
+        (json!({"split": vec![&one; 11]}), "Invalid split: it may"),
+        (json!({"split": [{"weight": 0}]}), "Invalid split: every"),
+        (
+            json!({"split": [{"weight": u32::MAX}]}),
+            "Invalid split: a w",
+        ),
+        (
+            json!({"split": [one, {"revision": 0, "weight": 1}]}),
+            "Invalid split: a revision",
+        ),
+    ] {
+        let message = create(fields).unwrap_err().to_string();
+        assert!(message.starts_with(start), "{message}");
+    }
+}
+
+#[test]
+fn putting_back_what_is_there_changes_nothing() {
+    let fields = json!({"methods": ["post", "GET", "get"], "split": [{"weight": 1}]});
+    let trigger = create(fields).unwrap();
+    assert_eq!(trigger.methods, ["GET", "POST"]);
+    let ignored = json!({"type": "x", "app_id": Id::generate(), "name": "", "revision": 0});
+    for body in [json!({}), json!(trigger), ignored] {
+        assert_eq!(trigger.updated(input(body)).unwrap(), trigger);
+    }
+}
+
+#[test]
+fn a_pin_and_a_split_replace_each_other() {
+    let split = json!([{"revision": 2, "weight": 1}, {"revision": 3, "weight": 1}]);
+    let mut trigger = create(json!({})).unwrap();
+    for (body, pinned) in [
+        (json!({"revision": 1}), vec![1]),
+        (json!({"split": []}), vec![1]),
+        (json!({"split": split}), vec![2, 3]),
+        (json!({"revision": 4}), vec![4]),
+        (json!({"revision": 0}), vec![]),
+        (json!({"split": split}), vec![2, 3]),
+        (json!({"split": []}), vec![]),
+        (json!({"revision": 1}), vec![1]),
+        (json!({"fn_id": Id::generate()}), vec![]),
+    ] {
+        trigger = trigger.updated(input(body.clone())).unwrap();
+        let found: Vec<_> = trigger.pinned_revisions().collect();
+        assert_eq!(found, pinned, "{body}");
+    }
+}
+
+#[test]
+fn a_split_gives_each_revision_its_weight_of_the_draws() {
+    let split = json!([{"revision": 1, "weight": 3}, {"revision": 2, "weight": 0}, {"weight": 1}]);
+    let trigger = create(json!({"split": split})).unwrap();
+    let chosen = [0, 1, 2, 3].map(|drawn| {
+        trigger.choose_revision(|total| {
+            assert_eq!(total, 4);
+            drawn
+        })
+    });
+    assert_eq!(chosen, [Some(1), Some(1), Some(1), None]);
+}
+
+#[test]
+fn triggers_collide_on_the_same_paths_and_a_shared_method() {
+    let at = |source, methods: &[&str]| create(json!({"source": source, "methods": methods}));
+    let trigger = at("/a/{id}", &["GET", "PUT"]).unwrap();
+    for (other, collides) in [
+        (at("/a/{name}", &[]), true),
+        (at("/a/{id}", &["PUT"]), true),
+        (at("/a/{id}", &["POST"]), false),
+        (at("/a/id", &[]), false),
+        (at("/a/{*id}", &[]), false),
+        (at("/a/{id}/", &[]), false),
+    ] {
+        let other = other.unwrap();
+        assert_eq!(trigger.collides_with(&other), collides, "{other:?}");
+    }
+}
