@@ -1,1 +1,158 @@
+//! Every setting of the server, declared once: its flag, variable, default and help. Both `--help`
+//! and `docs/settings.md` are made from these declarations.
 
+mod access;
+mod calls;
+mod containers;
+mod http;
+mod images;
+mod logging;
+mod node;
+#[cfg(test)]
+mod reference;
+mod sockets;
+mod sources;
+mod storage;
+#[cfg(test)]
+mod tests;
+mod unused;
+mod values;
+
+use std::ffi::OsString;
+
+pub use access::{Access, Origins};
+use clap::{Arg, ArgAction, Command, CommandFactory, FromArgMatches, Parser};
+pub use http::Http;
+pub use logging::{LogDestination, LogFormat, Logging};
+pub use sockets::Sockets;
+use sources::Variables;
+
+const AFTER_HELP: &str = "A flag overrides its variable. To read a variable's value from a file, \
+    give the file's path in <VARIABLE>_FILE.";
+
+/// Runs functions in Docker containers, behind the Fn Project's API.
+// Not `Debug`, since it holds secrets.
+#[derive(Parser)]
+#[command(name = "fnserver", version, after_help = AFTER_HELP, max_term_width = 100)]
+pub struct Settings {
+    #[command(flatten, next_help_heading = "HTTP")]
+    pub http: Http,
+    #[command(flatten, next_help_heading = "Access")]
+    pub access: Access,
+    #[command(flatten, next_help_heading = "Storage")]
+    pub storage: storage::Storage,
+    #[command(flatten, next_help_heading = "Logging")]
+    pub logging: Logging,
+    #[command(flatten, next_help_heading = "Calls")]
+    pub calls: calls::Calls,
+    #[command(flatten, next_help_heading = "Capacity and pools")]
+    pub node: node::Node,
+    #[command(flatten, next_help_heading = "Containers")]
+    pub containers: containers::Containers,
+    #[command(flatten, next_help_heading = "Images")]
+    pub images: images::Images,
+    #[command(flatten, next_help_heading = "Socket directories")]
+    pub sockets: Sockets,
+    /// A line for each variable that is set but has no effect.
+    #[arg(skip)]
+    pub warnings: Vec<String>,
+}
+
+impl Settings {
+    /// Reads the process's arguments and environment. `--help` and `--version` come as errors.
+    pub fn from_process() -> Result<Self, clap::Error> {
+        let arguments: Vec<OsString> = std::env::args_os().collect();
+        if let Err(help) = declarations().try_get_matches_from(&arguments)
+            && !help.use_stderr()
+        {
+            return Err(help);
+        }
+        let variables = std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value)))
+            .collect();
+        Self::from_sources(arguments.into_iter().skip(1), &variables)
+    }
+
+    fn from_sources(
+        flags: impl IntoIterator<Item = OsString>,
+        variables: &Variables,
+    ) -> Result<Self, clap::Error> {
+        let declared = declarations();
+        let mut settings = Self::from_arg_matches(&sources::parse(&declared, flags, variables)?)?;
+        settings.warnings = unused::warnings(&declared, variables);
+        Ok(settings)
+    }
+
+    pub fn agent(&self) -> agent::Config {
+        let Self {
+            calls,
+            node,
+            images,
+            ..
+        } = self;
+        agent::Config {
+            max_total_memory_bytes: values::unless_zero(node.max_total_memory_bytes),
+            max_total_millicpus: values::unless_zero(node.max_total_cpu_mcpus),
+            queue: calls.queue(),
+            max_standby: node.max_standby,
+            max_concurrent_starts: node.concurrent_starts(),
+            freeze_after: node.freeze_after(),
+            freezer: node.freezer,
+            pull_timeout: images.hot_pull_timeout_msecs,
+            init_timeout: calls.hot_start_timeout_msecs,
+            pull_policy: images.pull_policy,
+            allow_image_volumes: images.image_enable_volume,
+            max_reply_bytes: values::unless_zero(calls.max_response_size),
+            max_reply_header_bytes: calls.max_reply_header_bytes(),
+            max_log_bytes: calls.max_log_size_bytes,
+            prefork: node.prefork(),
+            status_image: images.status_image.clone(),
+        }
+    }
+
+    pub fn docker(&self, installation: String, run: String) -> drivers::DockerConfig {
+        let Self {
+            containers, images, ..
+        } = self;
+        drivers::DockerConfig {
+            installation,
+            run,
+            label_tag: containers.container_label_tag.clone(),
+            max_pids: containers.max_pids,
+            max_open_files: containers.max_open_files,
+            max_locked_memory: containers.max_locked_memory,
+            max_pending_signals: containers.max_pending_signals,
+            max_message_queue: containers.max_message_queue,
+            max_tmpfs_inodes: containers.max_tmpfs_inodes,
+            max_fs_size_mb: containers.max_fs_size_mb,
+            read_only_root: !containers.disable_readonly_rootfs,
+            unprivileged: !containers.disable_unprivileged_containers,
+            networks: containers.docker_networks.clone().unwrap_or_default(),
+            load_file: images.docker_load_file.clone(),
+            auth: images.docker_auth.clone(),
+            pull_stall_timeout: images.pull_stall_timeout_msecs,
+            image_clean_max_bytes: images.image_clean_max_size,
+            image_clean_exempt_tags: images.image_clean_exempt_tags.clone().unwrap_or_default(),
+            pulled_images_file: Some(self.storage.directory().join("pulled-images.json")),
+            ..Default::default()
+        }
+    }
+}
+
+fn declarations() -> Command {
+    Settings::command().mut_args(|arg| match arg.get_action() {
+        ArgAction::SetTrue => switch(arg),
+        _ => arg.allow_negative_numbers(true),
+    })
+}
+
+/// Lets a boolean be given bare, or with any of Fn's spellings of true and false.
+fn switch(arg: Arg) -> Arg {
+    arg.action(ArgAction::Set)
+        .value_parser(values::boolean)
+        .value_name("BOOL")
+        .num_args(0..=1)
+        .require_equals(true)
+        .default_value("false")
+        .default_missing_value("true")
+}

@@ -1,0 +1,61 @@
+//! The database, and how long it keeps records.
+
+use std::{
+    path::{self, Path, PathBuf},
+    time::Duration,
+};
+
+use super::values::{time_limit, unless_zero};
+use crate::store::StoreConfig;
+
+#[derive(clap::Args)]
+pub struct Storage {
+    /// The SQLite database, as `sqlite3://PATH`. Its directory is the data directory, which is
+    /// created if need be and belongs to one server.
+    // Fn's URLs for other databases hold passwords.
+    #[arg(long, env = "FN_DB_URL", value_name = "URL", hide_env_values = true)]
+    #[arg(default_value = "sqlite3://./data/fn.db", value_parser = database_path)]
+    pub db_url: PathBuf,
+
+    /// Sync each call's record to disk before its reply ends, so that it survives a power cut as
+    /// well as a crash.
+    #[arg(long, env = "FN_SYNC_CALLS")]
+    pub sync_calls: bool,
+
+    /// How long a call's record and log are kept. 0 means no limit.
+    #[arg(long, env = "FN_CALL_RETENTION", value_name = "DURATION")]
+    #[arg(default_value = "7d", value_parser = time_limit)]
+    pub call_retention: Duration,
+
+    /// How many records are kept; the oldest go first. 0 means no limit.
+    #[arg(long, env = "FN_MAX_CALL_RECORDS", value_name = "COUNT")]
+    #[arg(default_value_t = 1_000_000)]
+    pub max_call_records: u64,
+}
+
+impl Storage {
+    pub fn store(&self) -> StoreConfig {
+        StoreConfig {
+            path: self.db_url.clone(),
+            sync_calls: self.sync_calls,
+            retention: self.call_retention,
+            max_call_records: unless_zero(self.max_call_records).unwrap_or(u64::MAX),
+        }
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.db_url.parent().unwrap_or(&self.db_url)
+    }
+}
+
+fn database_path(url: &str) -> Result<PathBuf, String> {
+    let Some(("sqlite3" | "sqlite", rest)) = url.split_once("://") else {
+        return Err("expected sqlite3://PATH; no other database is supported".to_owned());
+    };
+    // What follows `?` are options of Fn's SQLite driver.
+    let path = rest.split('?').next().unwrap_or(rest);
+    if path.is_empty() || path.ends_with('/') || path.ends_with(":memory:") {
+        return Err("expected the path of a file after sqlite3://".to_owned());
+    }
+    path::absolute(path).map_err(|error| error.to_string())
+}
