@@ -34,6 +34,7 @@ pub fn router(api: Api) -> Router {
         .merge(functions::routes())
         .merge(revisions::routes())
         .merge(triggers::routes())
+        .merge(calls::routes())
         .split_for_parts();
     let paths = description.paths.paths.keys().cloned().collect();
     let router = router.route("/openapi.json", root::serve_description(description));

@@ -20,6 +20,7 @@ pub struct Call {
     /// Why the call failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// When the call got its id.
     pub created_at: Time,
     /// When a container took the call.
     #[serde(skip_serializing_if = "Option::is_none")]
