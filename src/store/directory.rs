@@ -13,7 +13,7 @@ use super::OpenError;
 
 /// Long enough for a predecessor that was just killed to be gone.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
-const OWNER_ONLY: u32 = 0o600;
+pub const OWNER_ONLY: u32 = 0o600;
 
 /// Holds the lock until dropped. The lock is on the directory itself, so it leaves no file.
 pub struct Directory {

@@ -73,7 +73,7 @@ pub enum OpenError {
         supported: u32,
     },
     #[error(
-        "{0} is not a database of fnserver's or of Fn's and was left untouched: move it away, or \
+        "{0} is not a database of fnserver's or of Fn's v2 API, and was left untouched: move it away, or \
          set FN_DB_URL to another file"
     )]
     Foreign(PathBuf),

@@ -1,6 +1,7 @@
 //! The SQLite database: its file, its one writer, its readers and its upkeep.
 //! See `docs/storage.md`.
 
+mod adoption;
 mod backup;
 mod batch;
 pub mod calls;
@@ -73,8 +74,9 @@ impl Store {
         let directory = Directory::lock(&config.path)?;
         let path = directory.database().to_owned();
         let failed = |cause: rusqlite::Error| OpenError::failed(&path, StoreError::from(cause));
-        match schema::inspect(&path)? {
-            Contents::Nothing | Contents::Ours => {}
+        if let Contents::Fns = schema::inspect(&path)? {
+            adoption::adopt(&path)
+                .map_err(|cause| OpenError::failed(&path, format!("{cause:#}")))?;
         }
         let file = directory
             .open_database()

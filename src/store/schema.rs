@@ -10,6 +10,12 @@ use super::{OpenError, directory::with_suffix};
 /// "fnsv", in the header field that SQLite keeps for the purpose.
 pub const APPLICATION_ID: i32 = 0x666e_7376;
 
+/// A commit copies each page that it touched to the WAL. Half of SQLite's default takes the same
+/// CPU time and writes about 40% less; a quarter would not fit a record with a long error.
+pub const PAGE_BYTES: u32 = 2048;
+
+const FNS_TABLES: [&str; 3] = ["apps", "fns", "schema_migrations"];
+
 /// Entry N takes a database from format N to N + 1. A released entry never changes.
 const MIGRATIONS: &[&[&str]] = &[&[
     super::definitions::SCHEMA,
@@ -23,6 +29,8 @@ const VERSION: u32 = MIGRATIONS.len() as u32;
 pub enum Contents {
     Nothing,
     Ours,
+    /// The Fn Project's, from any version that has the v2 API.
+    Fns,
 }
 
 /// Finds out what the file holds, without changing a byte or creating a file.
@@ -51,6 +59,13 @@ pub fn inspect(path: &Path) -> Result<Contents, OpenError> {
             supported: VERSION,
         }),
         Ok((0, 0, names)) if names.is_empty() => Ok(Contents::Nothing),
+        Ok((0, 0, names))
+            if FNS_TABLES
+                .iter()
+                .all(|table| names.iter().any(|name| name == table)) =>
+        {
+            Ok(Contents::Fns)
+        }
         Err(cause) if cause.sqlite_error_code() != Some(ErrorCode::NotADatabase) => {
             Err(OpenError::failed(path, cause))
         }

@@ -22,6 +22,7 @@ use super::{
     Durability, StoreError,
     batch::{self, Job},
     calls::Tally,
+    schema,
     wal::{self, WalSize},
 };
 
@@ -66,10 +67,9 @@ struct Session {
 
 pub fn connect(path: &Path) -> rusqlite::Result<Connection> {
     let db = Connection::open(path)?;
-    // A commit copies each page that it touched into the WAL, so small pages make it cheap.
+    db.pragma_update(None, "page_size", schema::PAGE_BYTES)?;
     db.execute_batch(
-        "PRAGMA page_size = 2048;
-         PRAGMA journal_mode = wal;
+        "PRAGMA journal_mode = wal;
          PRAGMA synchronous = full;
          PRAGMA foreign_keys = on;
          PRAGMA cache_size = -1024;

@@ -1,5 +1,6 @@
 //! The store on real SQLite files.
 
+mod adoption;
 mod files;
 mod journal;
 mod retention;
