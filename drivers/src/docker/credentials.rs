@@ -242,3 +242,36 @@ async fn run_helper(program: &str, server: &str) -> io::Result<(bool, String)> {
     }
     Ok((child.wait().await?.success(), output))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, os::unix::fs::PermissionsExt};
+
+    use super::*;
+
+    async fn ask(script: &str, limit: Duration) -> Result<Option<DockerCredentials>, Problem> {
+        let folder = tempfile::tempdir().unwrap();
+        let program = folder.path().join("helper");
+        fs::write(&program, format!("#!/bin/sh\n{script}\n")).unwrap();
+        fs::set_permissions(&program, fs::Permissions::from_mode(0o755)).unwrap();
+        ask_helper(program.to_str().unwrap(), "example.test", limit).await
+    }
+
+    #[tokio::test]
+    async fn a_helper_may_know_not_know_fail_or_hang() {
+        let script = r#"printf '{"Username": "<token>", "Secret": "%s %s"}' "$1" "$(cat)""#;
+        let known = ask(script, HELPER_LIMIT).await.unwrap().unwrap();
+        assert_eq!(known.identitytoken.unwrap(), "get example.test");
+
+        let script = "echo credentials not found in native keychain; exit 1";
+        assert_eq!(ask(script, HELPER_LIMIT).await, Ok(None));
+        assert!(
+            ask("exit 1", HELPER_LIMIT)
+                .await
+                .unwrap_err()
+                .ends_with("failed")
+        );
+        let hung = ask("exec sleep 600", Duration::from_millis(50)).await;
+        assert!(hung.unwrap_err().contains("did not answer"));
+    }
+}
