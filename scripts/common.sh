@@ -5,11 +5,16 @@ set -euo pipefail
 shopt -s inherit_errexit
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+export root
 readonly content_label=fnserver.content
 
 fail() {
     echo "${0##*/}: $*" >&2
     exit 1
+}
+
+have() {
+    command -v "$1" >/dev/null
 }
 
 # Sets $scratch to a directory that is removed at exit.
@@ -32,5 +37,12 @@ digest() {
 
 # Whether the image $1 exists, and was built from content with the digest $2.
 is_built() {
-    [[ $(docker image inspect --format "{{index .Config.Labels \"$content_label\"}}" "$1" 2>/dev/null) == "$2" ]]
+    local format="{{index .Config.Labels \"$content_label\"}}"
+    [[ $(docker image inspect --format "$format" "$1" 2>/dev/null) == "$2" ]]
+}
+
+# `docker build`, silent unless it fails.
+docker_build() {
+    local output
+    output=$(docker build --force-rm "$@" 2>&1) || fail "$output"
 }

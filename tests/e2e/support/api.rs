@@ -34,6 +34,16 @@ impl Function {
 }
 
 impl Api {
+    /// A server that something else started.
+    pub fn at(url: &str, token: Option<String>) -> Self {
+        Self {
+            client: super::client(None),
+            base: Arc::new(Mutex::new(url.trim_end_matches('/').to_owned())),
+            token,
+            frugal: true,
+        }
+    }
+
     /// The URL of `path`. `url("")` is the server's own.
     pub fn url(&self, path: &str) -> String {
         format!("{}{path}", self.base.lock())

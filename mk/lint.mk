@@ -1,0 +1,38 @@
+# The repository's files that match, committed or not.
+sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
+
+# Programs that plain rustc compiles, outside the workspace.
+STATIC_PROGRAMS = $(call sources,'images/*/main.rs' 'testdata/*/main.rs')
+INIT := agent/init/main.rs
+PYTHON_FILES = $(call sources,'*.py')
+SHELL_FILES = $(shell grep -lE '^(\#!.*\b(ba)?sh$$|\# shellcheck shell=)' $(call sources,))
+
+CLIPPY := clippy-driver --edition 2024 --emit metadata --out-dir target/lint -D warnings
+
+.PHONY: lint lint-rust lint-python lint-shell lint-docs format
+
+lint: lint-rust lint-python lint-shell lint-docs ## Check formatting, lints and types; warnings are fatal
+
+lint-rust:
+	cargo fmt --all --check
+	rustfmt --edition 2024 --check $(STATIC_PROGRAMS) $(INIT)
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	for program in $(STATIC_PROGRAMS); do $(CLIPPY) $$program; done
+	$(CLIPPY) -C panic=abort $(INIT)
+
+# Many programs are named func.py, so mypy sees one at a time.
+lint-python:
+	$$(scripts/tool ruff) format --check $(PYTHON_FILES)
+	$$(scripts/tool ruff) check $(PYTHON_FILES)
+	mypy=$$(scripts/tool mypy); for file in $(PYTHON_FILES); do $$mypy --no-error-summary $$file; done
+
+lint-shell:
+	$$(scripts/tool shellcheck) --external-sources $(SHELL_FILES)
+
+lint-docs:
+	scripts/check-test-names docs/*.md
+
+format: ## Format the Rust and Python sources
+	cargo fmt --all
+	rustfmt --edition 2024 $(STATIC_PROGRAMS) $(INIT)
+	$$(scripts/tool ruff) format $(PYTHON_FILES)
