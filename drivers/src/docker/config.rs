@@ -62,9 +62,9 @@ impl Default for DockerConfig {
             host: None,
             config_dir: None,
             // Threads count, and a JVM or a BLAS library starts one or more for each core.
-            max_pids: 512,
+            max_pids: 1024,
             // A JVM holds every jar open. Much higher slows code that closes all descriptors.
-            max_open_files: 4096,
+            max_open_files: 8192,
             max_locked_memory: 65_536,
             max_pending_signals: 5_000,
             max_message_queue: 819_200,

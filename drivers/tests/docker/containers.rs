@@ -64,8 +64,8 @@ async fn a_function_is_sandboxed_measured_resized_and_removed_while_frozen() {
         ("/HostConfig/SecurityOpt", json!(["no-new-privileges"])),
         ("/HostConfig/Memory", json!(32 * MIB)),
         ("/HostConfig/CpuQuota", json!(50_000)),
-        ("/HostConfig/PidsLimit", json!(512)),
-        ("/HostConfig/Ulimits/0/Hard", json!(4096)),
+        ("/HostConfig/PidsLimit", json!(1024)),
+        ("/HostConfig/Ulimits/0/Hard", json!(8192)),
         ("/HostConfig/LogConfig/Type", json!("none")),
     ] {
         assert_eq!(
