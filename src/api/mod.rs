@@ -2,6 +2,7 @@
 
 mod apps;
 mod calls;
+mod description;
 mod extract;
 mod fallback;
 mod functions;
@@ -28,7 +29,7 @@ pub struct Api {
 }
 
 pub fn router(api: Api) -> Router {
-    let (router, description) = OpenApiRouter::new()
+    let (router, declared) = OpenApiRouter::new()
         .merge(root::routes())
         .merge(apps::routes())
         .merge(functions::routes())
@@ -36,7 +37,7 @@ pub fn router(api: Api) -> Router {
         .merge(triggers::routes())
         .merge(calls::routes())
         .split_for_parts();
-    let paths = description.paths.paths.keys().cloned().collect();
-    let router = router.route("/openapi.json", root::serve_description(description));
+    let paths = declared.paths.paths.keys().cloned().collect();
+    let router = router.route("/openapi.json", description::serve(declared));
     fallback::add(router, paths).with_state(api)
 }

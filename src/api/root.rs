@@ -1,32 +1,17 @@
 //! What the server says about itself.
 
-use std::sync::Arc;
-
-use axum::{
-    response::IntoResponse,
-    routing::{MethodRouter, get},
-};
 use serde::Serialize;
-use utoipa::{
-    ToSchema,
-    openapi::{Info, OpenApi},
-};
+use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{Api, extract::Json};
 
-const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new()
         .routes(routes!(ping))
         .routes(routes!(version))
-}
-
-pub fn serve_description(mut description: OpenApi) -> MethodRouter<Api> {
-    description.info = Info::new("fnserver", VERSION);
-    let description = Arc::new(description);
-    get(async move || Json(&*description).into_response())
 }
 
 #[derive(Serialize, ToSchema)]

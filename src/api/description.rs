@@ -1,0 +1,55 @@
+//! `/openapi.json`: what the handlers declare, and what holds for all of them.
+
+use std::sync::Arc;
+
+use axum::{
+    response::IntoResponse,
+    routing::{MethodRouter, get},
+};
+use serde_json::{Value, json};
+use utoipa::openapi::{Info, OpenApi};
+
+use super::{Api, extract::Json, root::VERSION};
+
+/// One type serves both to create and to update, but creation requires these fields.
+const REQUIRED_ON_CREATE: [(&str, &[&str]); 3] = [
+    ("/v2/apps", &["name"]),
+    ("/v2/fns", &["app_id", "name", "image"]),
+    (
+        "/v2/triggers",
+        &["app_id", "fn_id", "name", "type", "source"],
+    ),
+];
+
+pub fn serve(declared: OpenApi) -> MethodRouter<Api> {
+    let description = Arc::new(complete(declared));
+    get(async move || Json(&*description).into_response())
+}
+
+fn complete(mut declared: OpenApi) -> Value {
+    declared.info = Info::new("fnserver", VERSION);
+    let mut description = json!(declared);
+    description["components"]["securitySchemes"]["token"] = json!({
+        "type": "http", "scheme": "bearer", "description": "`FN_API_TOKEN`, if the server has one",
+    });
+    description["security"] = json!([{}, {"token": []}]);
+
+    for (path, fields) in REQUIRED_ON_CREATE {
+        let body = &mut description["paths"][path]["post"]["requestBody"];
+        let schema = &mut body["content"]["application/json"]["schema"];
+        let filled = |field: &&'static str| (*field, json!({"type": "string", "minLength": 1}));
+        let properties: Value = fields.iter().map(filled).collect();
+        *schema = json!({"allOf": [schema, {"required": fields, "properties": properties}]});
+    }
+
+    let paths = description["paths"].as_object_mut().into_iter();
+    let items = paths.flat_map(|paths| paths.values_mut().filter_map(Value::as_object_mut));
+    let operations = items.flat_map(|item| item.values_mut());
+    for responses in operations.filter_map(|operation| operation.get_mut("responses")) {
+        responses["default"] = json!({
+            "description": "Access is refused, a limit is broken, or the server is at fault",
+            "content": {"application/json": {"schema": {"$ref": "#/components/schemas/ErrorBody"}}},
+        });
+    }
+    description
+}
