@@ -10,8 +10,8 @@ const DEFAULT_HEADER_BYTES: usize = 1 << 20;
 pub struct Calls {
     /// The largest `timeout` that a function may set.
     #[arg(long, env = "FN_MAX_TIMEOUT", value_name = "DURATION")]
-    #[arg(default_value = "300s", value_parser = whole_seconds)]
-    pub max_timeout: u32,
+    #[arg(default_value = "300s", value_parser = a_second_or_more)]
+    pub max_timeout: Duration,
 
     /// How long a started container has to listen, unless its function sets `init_timeout`.
     #[arg(long, env = "FN_HOT_START_TIMEOUT_MSECS", value_name = "MS")]
@@ -78,9 +78,8 @@ impl Calls {
     }
 }
 
-fn whole_seconds(text: &str) -> Result<u32, &'static str> {
-    let seconds = u32::try_from(duration(text)?.as_secs()).ok();
-    seconds
-        .and_then(unless_zero)
+fn a_second_or_more(text: &str) -> Result<Duration, &'static str> {
+    Some(duration(text)?)
+        .filter(|duration| duration.as_secs() > 0)
         .ok_or("expected at least one second")
 }

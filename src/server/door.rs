@@ -1,0 +1,217 @@
+//! Decides who may use the management routes. Calls do not pass through here.
+
+use std::net::IpAddr;
+
+use anyhow::bail;
+use http::{HeaderMap, HeaderValue, Request, StatusCode, header, uri::Authority};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+use url::Url;
+
+use crate::{
+    http_error::HttpError,
+    settings::{Access, Origins},
+};
+
+/// Endings that nobody can register in the public DNS.
+const PRIVATE_DOMAINS: &[&str] = &[".local", ".internal", ".home.arpa"];
+
+pub enum Door {
+    /// The token's hash, so that comparing takes the same time whatever is presented.
+    Locked([u8; 32]),
+    Unlocked(BrowserGuard),
+}
+
+/// With no token, being able to connect is the only credential. A web page must not borrow it from
+/// its visitor, by a cross-site request or by pointing its own name at this server (DNS rebinding).
+pub struct BrowserGuard {
+    origins: Origins,
+    public_origin: Option<String>,
+    public_host: Option<String>,
+    /// Other machines may connect, under names that the server cannot know.
+    anonymous: bool,
+}
+
+/// The routes that anyone may use.
+fn is_public(path: &str) -> bool {
+    matches!(path, "/" | "/version" | "/status")
+}
+
+impl Door {
+    pub fn new(access: &Access, host: IpAddr, public_url: Option<&Url>) -> anyhow::Result<Self> {
+        if let Some(token) = &access.api_token {
+            return Ok(Self::Locked(Sha256::digest(token).into()));
+        }
+        if !host.to_canonical().is_loopback() && !access.allow_anonymous {
+            bail!(
+                "refusing to listen on {host} with no token, since anyone who can connect could \
+                 run code here: set FN_API_TOKEN, or accept that with FN_ALLOW_ANONYMOUS=true"
+            );
+        }
+        Ok(Self::Unlocked(BrowserGuard {
+            origins: access.api_cors_origins.clone().unwrap_or_default(),
+            public_origin: public_url.map(|url| url.origin().ascii_serialization()),
+            public_host: public_url.and_then(Url::host_str).map(str::to_owned),
+            anonymous: access.allow_anonymous,
+        }))
+    }
+
+    /// Marks a request as [`Authorized`], or else refuses it unless its route is public.
+    pub fn admit<B>(&self, request: &mut Request<B>) -> Result<(), HttpError> {
+        let checked = match self {
+            Self::Locked(hash) => check_token(hash, request.headers()),
+            Self::Unlocked(guard) => guard.check(request.headers()),
+        };
+        if is_public(request.uri().path()) {
+            return Ok(());
+        }
+        checked
+    }
+}
+
+fn check_token(hash: &[u8; 32], headers: &HeaderMap) -> Result<(), HttpError> {
+    let presented = text(headers, header::AUTHORIZATION)
+        .and_then(|value| value.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let refusal = match presented {
+        Some((_, token)) if Sha256::digest(token.trim())[..].ct_eq(hash).into() => return Ok(()),
+        Some(_) => "Invalid API token",
+        None => "Missing API token: send it as `Authorization: Bearer <token>`",
+    };
+    Err(HttpError::new(StatusCode::UNAUTHORIZED, refusal))
+}
+
+impl BrowserGuard {
+    fn check(&self, headers: &HeaderMap) -> Result<(), HttpError> {
+        let refusal = match headers.get(header::ORIGIN) {
+            Some(origin) if self.origins.lists(origin) => return Ok(()),
+            Some(origin) if !is_own_origin(origin, headers, self.public_origin.as_deref()) => {
+                "Origin not allowed: a page on another site may manage this server only if \
+                 FN_API_CORS_ORIGINS names it, or with FN_API_TOKEN"
+            }
+            _ if !self.accepts_host(headers) => {
+                "Host not allowed: use the server's address, or name this host in \
+                 FN_PUBLIC_LB_URL, or set FN_API_TOKEN"
+            }
+            _ => return Ok(()),
+        };
+        Err(HttpError::new(StatusCode::FORBIDDEN, refusal))
+    }
+
+    fn accepts_host(&self, headers: &HeaderMap) -> bool {
+        // Every browser sends one.
+        let Some(host) = headers.get(header::HOST) else {
+            return true;
+        };
+        let Ok(authority) = Authority::try_from(host.as_bytes()) else {
+            return false;
+        };
+        let name = authority.host().trim_end_matches('.').to_ascii_lowercase();
+        let is_own = name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+            || name == "localhost"
+            || name.ends_with(".localhost")
+            || self.public_host.as_ref() == Some(&name);
+        let is_private = !name.contains('.') || PRIVATE_DOMAINS.iter().any(|d| name.ends_with(d));
+        is_own || (self.anonymous && (is_private || !is_from_browser(headers)))
+    }
+}
+
+/// A page cannot leave `Origin` off a request that changes anything.
+fn is_from_browser(headers: &HeaderMap) -> bool {
+    headers.contains_key(header::ORIGIN)
+        || text(headers, header::USER_AGENT).is_some_and(|agent| agent.starts_with("Mozilla/"))
+}
+
+/// Whether the request comes from a page that was loaded from this server.
+pub fn is_own_origin(origin: &HeaderValue, headers: &HeaderMap, public: Option<&str>) -> bool {
+    let origin = origin.to_str().unwrap_or_default();
+    // A proxy in front may have ended TLS, so the scheme says nothing.
+    let same_host = match (origin.split_once("://"), text(headers, header::HOST)) {
+        (Some((_, authority)), Some(host)) => authority.eq_ignore_ascii_case(host),
+        _ => false,
+    };
+    same_host || public == Some(origin)
+}
+
+fn text(headers: &HeaderMap, name: header::HeaderName) -> Option<&str> {
+    headers.get(name)?.to_str().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn unlocked(anonymous: bool) -> Door {
+        Door::Unlocked(BrowserGuard {
+            origins: Origins {
+                any: true,
+                listed: vec!["https://admin.example".to_owned()],
+            },
+            public_origin: Some("https://fn.example".to_owned()),
+            public_host: Some("fn.example".to_owned()),
+            anonymous,
+        })
+    }
+
+    fn admits(door: &Door, headers: &[(&str, &str)]) -> bool {
+        let mut request = Request::get("/v2/apps");
+        for (name, value) in headers.iter().filter(|(_, value)| !value.is_empty()) {
+            request = request.header(*name, *value);
+        }
+        door.admit(&mut request.body(()).unwrap()).is_ok()
+    }
+
+    #[test]
+    fn with_no_token_only_the_servers_own_pages_and_listed_ones_are_admitted() {
+        const BROWSER: &str = "Mozilla/5.0";
+        // Host, Origin, User-Agent; then the verdict by default, and when anonymous.
+        for (host, origin, agent, expected) in [
+            ("localhost:8080", "", "", [true, true]),
+            ("[::1]:8080", "http://[::1]:8080", BROWSER, [true, true]),
+            ("10.0.0.7", "https://fn.example", BROWSER, [true, true]),
+            ("FN.example.", "", BROWSER, [true, true]),
+            ("localhost", "https://admin.example", BROWSER, [true, true]),
+            (
+                "localhost",
+                "https://other.example",
+                BROWSER,
+                [false, false],
+            ),
+            (
+                "localhost",
+                "http://localhost:3000",
+                BROWSER,
+                [false, false],
+            ),
+            ("localhost", "null", BROWSER, [false, false]),
+            ("other.example", "http://other.example", "", [false, false]),
+            ("other.example", "", BROWSER, [false, false]),
+            ("localhost.other.example", "", BROWSER, [false, false]),
+            ("other.example", "", "curl/8", [false, true]),
+            ("box:8080", "http://box:8080", BROWSER, [false, true]),
+            ("box.internal", "", BROWSER, [false, true]),
+        ] {
+            let headers = [("host", host), ("origin", origin), ("user-agent", agent)];
+            let verdicts = [false, true].map(|anonymous| admits(&unlocked(anonymous), &headers));
+            assert_eq!(verdicts, expected, "{headers:?}");
+        }
+    }
+
+    #[test]
+    fn only_the_whole_token_as_a_bearer_opens_a_locked_door() {
+        let door = Door::Locked(Sha256::digest("sesame").into());
+        for (authorization, expected) in [
+            ("Bearer sesame", true),
+            ("bearer  sesame", true),
+            ("Bearer sesam", false),
+            ("Bearer sesame2", false),
+            ("Bearer ", false),
+            ("Basic sesame", false),
+            ("sesame", false),
+            ("", false),
+        ] {
+            let admitted = admits(&door, &[("authorization", authorization)]);
+            assert_eq!(admitted, expected, "{authorization:?}");
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Starts the store, the agent and the catalog. If one fails, those before it are stopped.
+
+use std::{sync::Arc, time::Duration};
+
+use agent::Agent;
+use drivers::Docker;
+use tokio_util::sync::CancellationToken;
+
+use super::sockets::{self, RoundTrip};
+use crate::{
+    catalog::{Catalog, CatalogConfig},
+    model::Id,
+    settings::Settings,
+    store::Store,
+};
+
+pub struct Parts {
+    pub store: Store,
+    pub agent: Agent,
+    pub catalog: Catalog,
+}
+
+impl Parts {
+    /// Gives `None`, with nothing left running, if `stop` is cancelled meanwhile.
+    pub async fn start(
+        settings: &Settings,
+        stop: &CancellationToken,
+    ) -> anyhow::Result<Option<Self>> {
+        let config = settings.storage.store();
+        let store = tokio::task::spawn_blocking(|| Store::open(config)).await??;
+        let started = Self::start_agent(settings, &store, stop).await;
+        if !matches!(started, Ok(Some(_))) {
+            store.close().await;
+        }
+        started
+    }
+
+    async fn start_agent(
+        settings: &Settings,
+        store: &Store,
+        stop: &CancellationToken,
+    ) -> anyhow::Result<Option<Self>> {
+        let connecting = stop.run_until_cancelled(connect(settings, store));
+        let Some((docker, root, round_trip)) = connecting.await.transpose()? else {
+            return Ok(None);
+        };
+        // Not cancelled halfway, since only a whole agent can be shut down.
+        let agent = Agent::start(settings.agent(), Arc::new(docker), root).await?;
+        let rest = async {
+            round_trip.prove(&agent, stop).await?;
+            let config = CatalogConfig {
+                max_timeout: settings.calls.max_timeout,
+                debug_user_logs: !settings.logging.disable_debug_user_logs,
+            };
+            Ok(Self {
+                catalog: Catalog::load(store.clone(), agent.clone(), config).await?,
+                store: store.clone(),
+                agent: agent.clone(),
+            })
+        };
+        let started = stop.run_until_cancelled(rest).await.transpose();
+        if !matches!(started, Ok(Some(_))) {
+            agent.shutdown(Duration::ZERO).await;
+        }
+        started
+    }
+}
+
+async fn connect(
+    settings: &Settings,
+    store: &Store,
+) -> anyhow::Result<(Docker, iofs::Root, RoundTrip)> {
+    let installation = store.installation_id().to_string();
+    let config = settings.docker(installation.clone(), Id::generate().to_string());
+    let docker = Docker::connect(config).await?;
+    let engine = docker.describe();
+    tracing::info!(
+        address = %engine.address,
+        version = %engine.version,
+        cgroup = %engine.cgroup_version,
+        %installation,
+        database = %settings.storage.db_url.display(),
+        "connected to Docker",
+    );
+    let config = sockets::locate(settings, &docker).await?;
+    let round_trip = RoundTrip::new(&config, &engine.address);
+    let root = iofs::Root::open(config, &installation)?;
+    Ok((docker, root, round_trip))
+}

@@ -1,0 +1,77 @@
+//! Finds the directory that the server shares with its containers, and proves that they share it.
+
+use std::env;
+
+use agent::Agent;
+use anyhow::Context;
+use drivers::Docker;
+use tokio_util::sync::CancellationToken;
+
+use crate::settings::Settings;
+
+const LOCAL_ENGINE: &str = "unix:///var/run/docker.sock";
+
+pub async fn locate(settings: &Settings, docker: &Docker) -> anyhow::Result<iofs::Config> {
+    let sockets = &settings.sockets;
+    let path = sockets.iofs_path.clone().unwrap_or_else(|| {
+        Some(env::temp_dir())
+            .filter(|path| iofs::allows_programs(path))
+            .unwrap_or_else(|| settings.storage.directory().to_owned())
+    });
+    let docker_path = match &sockets.iofs_docker_path {
+        Some(path) if path.starts_with('/') => Some(path.clone()),
+        Some(volume) => {
+            let found = docker.volume_mountpoint(volume).await;
+            Some(found.context("FN_IOFS_DOCKER_PATH is neither an absolute path nor a volume")?)
+        }
+        None => docker.own_mount_source(&path).await?,
+    };
+    Ok(iofs::Config {
+        path,
+        docker_path,
+        tmpfs: sockets.iofs_tmpfs,
+        tmpfs_options: sockets.iofs_opts.clone().unwrap_or_default(),
+    })
+}
+
+/// The check that a container can answer the server through the directory.
+pub struct RoundTrip {
+    /// Docker may well see other files than the server does.
+    in_doubt: bool,
+    advice: String,
+}
+
+impl RoundTrip {
+    pub fn new(config: &iofs::Config, engine_address: &str) -> Self {
+        let here = config.path.display();
+        let advice = match &config.docker_path {
+            Some(there) => format!(
+                "a test container did not answer; check that {there} on Docker's machine \
+                 (FN_IOFS_DOCKER_PATH) is mounted at {here} here (FN_IOFS_PATH)"
+            ),
+            None => format!(
+                "a test container did not answer; check that Docker sees {here} (FN_IOFS_PATH), \
+                 or give Docker's path for it in FN_IOFS_DOCKER_PATH"
+            ),
+        };
+        Self {
+            in_doubt: config.docker_path.is_some() || engine_address != LOCAL_ENGINE,
+            advice,
+        }
+    }
+
+    /// It costs a container's start, so start-up waits for it only when there is doubt.
+    pub async fn prove(self, agent: &Agent, stop: &CancellationToken) -> anyhow::Result<()> {
+        let (agent, advice) = (agent.clone(), self.advice);
+        let proof = async move { agent.check_round_trip().await.context(advice) };
+        if self.in_doubt {
+            return proof.await;
+        }
+        tokio::spawn(stop.clone().run_until_cancelled_owned(async {
+            if let Err(error) = proof.await {
+                tracing::error!("{error:#}");
+            }
+        }));
+        Ok(())
+    }
+}
