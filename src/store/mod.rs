@@ -88,6 +88,7 @@ impl Store {
         let installation_id = installation::id(&db, directory.identity()).map_err(failed)?;
         let tally = calls::resume(&db).map_err(failed)?;
         transaction.commit().map_err(failed)?;
+        tally.commit();
 
         let limits = calls::Limits::new(config.retention, config.max_call_records);
         let writer = Arc::new(Writer::new(db, tally, limits.sweep_interval()).map_err(failed)?);

@@ -189,14 +189,15 @@ impl Writer {
             return;
         }
 
-        let head = self.tally.head();
         let outcome = session.commit(synced);
         if let Err(cause) = &outcome {
-            self.tally.rewind(head);
+            self.tally.roll_back();
             if cause.is_disk_fault() && self.healthy.swap(false, Relaxed) {
                 tracing::error!(%cause, "calls are refused until the database can be written");
                 self.bell.ring();
             }
+        } else {
+            self.tally.commit();
         }
         for job in session.jobs.drain(..) {
             job.answer(outcome.clone());

@@ -29,6 +29,8 @@ pub struct Head {
     /// The time in the greatest id of an ended call.
     pub newest_millis: u64,
     pub log_position: i64,
+    /// What it would take to remove all that this run has written, counted in records.
+    work: u64,
 }
 
 impl Head {
@@ -52,6 +54,7 @@ impl Head {
                 number: row.get(0)?,
                 newest_millis,
                 log_position: row.get(1)?,
+                work: 0,
             })
         })
     }
@@ -66,17 +69,20 @@ pub struct Place {
 }
 
 pub struct Tally {
-    head: Mutex<Head>,
-    /// What was written since the last sweep, counted in records.
-    unswept: AtomicU64,
+    written: Mutex<Head>,
+    committed: Mutex<Head>,
+    /// The head's `work` when the last sweep was planned.
+    swept: AtomicU64,
 }
 
 impl Tally {
     /// Keeps the tally on the writer's connection, which is all that a transaction is given.
     pub(super) fn attach(db: &Connection) -> Result<Arc<Self>> {
+        let head = Head::read(db)?;
         let tally = Arc::new(Self {
-            head: Mutex::new(Head::read(db)?),
-            unswept: AtomicU64::new(0),
+            written: Mutex::new(head),
+            committed: Mutex::new(head),
+            swept: AtomicU64::new(0),
         });
         // SAFETY: the name is none of rusqlite's, and the pointer is not used.
         unsafe { db.set_clientdata(CLIENT_DATA, Some(tally.clone())) }?;
@@ -91,9 +97,8 @@ impl Tally {
     }
 
     pub(super) fn place(&self, call: &Call, log_bytes: usize) -> Place {
-        let work = 1 + log_bytes as u64 / LOG_BYTES_PER_RECORD;
-        self.unswept.fetch_add(work, Relaxed);
-        let mut head = self.head.lock();
+        let mut head = self.written.lock();
+        head.work += 1 + log_bytes as u64 / LOG_BYTES_PER_RECORD;
         let mut place = Place::default();
         if call.status != CallStatus::Running {
             let millis = call.id.unix_millis();
@@ -109,24 +114,31 @@ impl Tally {
         place
     }
 
-    pub fn head(&self) -> Head {
-        *self.head.lock()
+    pub(super) fn ask_for_sweep(&self) {
+        self.written.lock().work += u64::from(u32::MAX);
+    }
+
+    /// As of the last commit, so that a sweep plans only for what it can see.
+    pub(super) fn head(&self) -> Head {
+        *self.committed.lock()
+    }
+
+    pub fn commit(&self) {
+        *self.committed.lock() = *self.written.lock();
     }
 
     /// Takes back what a failed commit counted, or retention would make room for it.
-    pub fn rewind(&self, head: Head) {
-        *self.head.lock() = head;
+    pub fn roll_back(&self) {
+        *self.written.lock() = self.head();
     }
 
+    /// The work committed since the last sweep was planned.
     pub fn unswept(&self) -> u64 {
-        self.unswept.load(Relaxed)
+        self.head().work.saturating_sub(self.swept.load(Relaxed))
     }
 
     pub(super) fn take_unswept(&self) -> u64 {
-        self.unswept.swap(0, Relaxed)
-    }
-
-    pub(super) fn ask_for_sweep(&self) {
-        self.unswept.fetch_add(u32::MAX.into(), Relaxed);
+        let work = self.head().work;
+        work - self.swept.swap(work, Relaxed)
     }
 }
