@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 
-use crate::{Environment, PullPolicy};
+use crate::{Environment, PullPolicy, Tokens};
 
 /// One immutable version of a function. A change is a new spec.
 pub struct FunctionSpec {
@@ -32,6 +32,34 @@ pub struct FunctionSpec {
     pub observer: Option<Arc<dyn Observer>>,
 }
 
+impl FunctionSpec {
+    /// A function of the agent's own, with nothing kept ready.
+    pub(crate) fn internal(
+        name: &str,
+        image: ImageSpec,
+        limits: Limits,
+        timeout: Duration,
+    ) -> Self {
+        Self {
+            id: String::new(),
+            name: name.to_owned(),
+            tenant: name.to_owned(),
+            code: Code::Image(image),
+            env: BTreeMap::new(),
+            secrets: BTreeMap::new(),
+            limits,
+            timeout,
+            idle_timeout: timeout,
+            init_timeout: None,
+            standby: 0,
+            min_containers: 0,
+            max_containers: Some(1),
+            concurrency: 1,
+            observer: None,
+        }
+    }
+}
+
 pub enum Code {
     /// The image's own entrypoint and command.
     Image(ImageSpec),
@@ -43,7 +71,7 @@ pub enum Code {
     },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct ImageSpec {
     pub reference: String,
     /// The id that the reference had at deploy time. It is used for as long as it is local.
@@ -59,6 +87,16 @@ pub struct Limits {
     pub millicpus: u64,
     /// The size of `/tmp`, charged as memory. Zero leaves it within `memory_bytes`.
     pub tmpfs_bytes: u64,
+}
+
+impl Limits {
+    /// What a container is charged. It is the cgroup's limit too, which counts `/tmp` as memory.
+    pub(crate) fn cost(&self) -> Tokens {
+        Tokens {
+            memory_bytes: self.memory_bytes.saturating_add(self.tmpfs_bytes),
+            millicpus: self.millicpus,
+        }
+    }
 }
 
 /// Code for an environment to load.

@@ -1,0 +1,28 @@
+//! The first program of every container, under Docker's own init.
+//!
+//! - `init park PROGRAM...` waits for its release, then executes the program.
+//! - `init exec PROGRAM...` executes a program that parks by itself, or needs no release.
+//! - `init status` is the built-in status function.
+//! - `init wipe` deletes everything under `/wipe`.
+#![no_std]
+#![no_main]
+
+mod launch;
+mod runtime;
+mod status;
+mod sys;
+mod warden;
+mod wipe;
+
+use runtime::Strings;
+
+fn main(arguments: Strings, environment: Strings) -> ! {
+    let program = arguments.skip(2);
+    match arguments.iter().nth(1).map(|mode| mode.to_bytes()) {
+        Some(b"park") => launch::run(program, environment, true),
+        Some(b"exec") => launch::run(program, environment, false),
+        Some(b"status") => status::serve(),
+        Some(b"wipe") => wipe::empty(c"/wipe"),
+        _ => sys::exit(2),
+    }
+}

@@ -1,0 +1,166 @@
+//! The Linux system calls that the init makes.
+
+use core::{
+    arch::asm,
+    ffi::{CStr, c_char},
+};
+
+pub type Fd = usize;
+pub type Errno = usize;
+pub type Result<T = usize> = core::result::Result<T, Errno>;
+
+pub const ENOENT: Errno = 2;
+pub const EINTR: Errno = 4;
+pub const E2BIG: Errno = 7;
+pub const EACCES: Errno = 13;
+pub const ENOTDIR: Errno = 20;
+
+pub const READ: usize = 0;
+pub const WRITE: usize = 1;
+pub const WORKING_DIRECTORY: Fd = -100isize as usize;
+
+const CLOSE_ON_EXEC: usize = 0o2000000;
+
+/// Declares each call's number on x86-64 and on AArch64.
+macro_rules! numbers {
+    ($($name:ident = $x86_64:literal | $aarch64:literal;)*) => {
+        $(const $name: usize = if cfg!(target_arch = "x86_64") { $x86_64 } else { $aarch64 };)*
+    };
+}
+
+numbers! {
+    SYS_READ = 0 | 63;
+    SYS_WRITE = 1 | 64;
+    SYS_CLOSE = 3 | 57;
+    SYS_SOCKET = 41 | 198;
+    SYS_ACCEPT = 43 | 202;
+    SYS_BIND = 49 | 200;
+    SYS_LISTEN = 50 | 201;
+    SYS_CLONE = 56 | 220;
+    SYS_EXECVE = 59 | 221;
+    SYS_WAIT4 = 61 | 260;
+    SYS_KILL = 62 | 129;
+    SYS_UMASK = 95 | 166;
+    SYS_GETPPID = 110 | 173;
+    SYS_SETSID = 112 | 157;
+    SYS_GETDENTS64 = 217 | 61;
+    SYS_EXIT_GROUP = 231 | 94;
+    SYS_OPENAT = 257 | 56;
+    SYS_UNLINKAT = 263 | 35;
+    SYS_RENAMEAT = 264 | 38;
+    SYS_DUP3 = 292 | 24;
+}
+
+/// Private, since it is only as sound as the pointers that the wrappers below give it.
+fn call<const N: usize>(number: usize, given: [usize; N]) -> Result {
+    let [a, b, c, d, e] = core::array::from_fn(|i| given.get(i).copied().unwrap_or(0));
+    loop {
+        let result: isize;
+        // SAFETY: every wrapper passes pointers that are valid for what its call does with them.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            asm!("syscall", inlateout("rax") number => result, in("rdi") a, in("rsi") b,
+                in("rdx") c, in("r10") d, in("r8") e, lateout("rcx") _, lateout("r11") _);
+            #[cfg(target_arch = "aarch64")]
+            asm!("svc 0", in("x8") number, inlateout("x0") a => result, in("x1") b, in("x2") c,
+                in("x3") d, in("x4") e);
+        }
+        match result {
+            0.. => return Ok(result as usize),
+            _ if result.unsigned_abs() == EINTR => {}
+            _ => return Err(result.unsigned_abs()),
+        }
+    }
+}
+
+pub fn open_at(directory: Fd, path: &CStr, access: usize) -> Result<Fd> {
+    call(SYS_OPENAT, [directory, path.as_ptr() as usize, access | CLOSE_ON_EXEC])
+}
+
+pub fn open(path: &CStr, access: usize) -> Result<Fd> {
+    open_at(WORKING_DIRECTORY, path, access)
+}
+
+pub fn read(fd: Fd, buffer: &mut [u8]) -> Result {
+    call(SYS_READ, [fd, buffer.as_mut_ptr() as usize, buffer.len()])
+}
+
+pub fn write(fd: Fd, bytes: &[u8]) -> Result {
+    call(SYS_WRITE, [fd, bytes.as_ptr() as usize, bytes.len()])
+}
+
+pub fn close(fd: Fd) {
+    let _ = call(SYS_CLOSE, [fd]);
+}
+
+pub fn duplicate(fd: Fd, onto: Fd) -> Result {
+    call(SYS_DUP3, [fd, onto])
+}
+
+pub fn read_directory(fd: Fd, buffer: &mut [u8]) -> Result {
+    call(SYS_GETDENTS64, [fd, buffer.as_mut_ptr() as usize, buffer.len()])
+}
+
+/// Removes a file or an empty directory.
+pub fn remove(directory: Fd, name: &CStr) -> Result {
+    const REMOVE_DIRECTORY: usize = 0x200;
+    let unlink = |flags| call(SYS_UNLINKAT, [directory, name.as_ptr() as usize, flags]);
+    unlink(0).or_else(|_| unlink(REMOVE_DIRECTORY))
+}
+
+pub fn rename(directory: Fd, name: &CStr, to_directory: Fd, to_name: &CStr) -> Result {
+    call(SYS_RENAMEAT, [directory, name.as_ptr() as usize, to_directory, to_name.as_ptr() as usize])
+}
+
+/// Listens on a unix socket that anyone may connect to.
+pub fn listen(path: &CStr) -> Result<Fd> {
+    const UNIX: u16 = 1;
+    const STREAM: usize = 1;
+    let mut address = [0u8; 110];
+    address[..2].copy_from_slice(&UNIX.to_ne_bytes());
+    address[2..][..path.count_bytes()].copy_from_slice(path.to_bytes());
+    call(SYS_UMASK, [0])?;
+    let socket = call(SYS_SOCKET, [UNIX.into(), STREAM])?;
+    call(SYS_BIND, [socket, address.as_ptr() as usize, address.len()])?;
+    call(SYS_LISTEN, [socket, 8])?;
+    Ok(socket)
+}
+
+pub fn accept(socket: Fd) -> Result<Fd> {
+    call(SYS_ACCEPT, [socket])
+}
+
+/// Returns zero in the child.
+pub fn fork() -> Result {
+    const SIGCHLD: usize = 17;
+    call(SYS_CLONE, [SIGCHLD])
+}
+
+pub fn wait(pid: usize) -> Result {
+    call(SYS_WAIT4, [pid])
+}
+
+pub fn parent() -> Result {
+    call(SYS_GETPPID, [])
+}
+
+pub fn new_session() -> Result {
+    call(SYS_SETSID, [])
+}
+
+/// Signals every process in the pid namespace but the caller and the namespace's init.
+pub fn signal_everyone(signal: usize) {
+    let _ = call(SYS_KILL, [-1isize as usize, signal]);
+}
+
+/// Returns only on failure. Both lists end with a null pointer.
+pub fn execute(path: &CStr, argv: *const *const c_char, environment: &[*const c_char]) -> Errno {
+    let arguments = [path.as_ptr() as usize, argv as usize, environment.as_ptr() as usize];
+    call(SYS_EXECVE, arguments).err().unwrap_or(0)
+}
+
+pub fn exit(code: usize) -> ! {
+    loop {
+        let _ = call(SYS_EXIT_GROUP, [code]);
+    }
+}

@@ -1,0 +1,161 @@
+use std::{num::NonZero, path::Path, sync::Arc, thread, time::Duration};
+
+use drivers::Driver;
+use tokio::time::timeout;
+
+use crate::{
+    AgentError, Busy, CallError, Config, Environment, EnvironmentSpec, Function, FunctionSpec,
+    JobError, JobOutcome, JobSpec, PullPolicy, Snapshot, capacity,
+    container::Host,
+    job,
+    node::Node,
+    probe::{self, Probe},
+    scheduler::{Scheduler, Settings},
+};
+
+/// How long a deploy waits for the engine before it goes ahead with no image id.
+const PIN_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a shutdown waits for containers to be removed. The next start sweeps any that are left.
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Agent {
+    node: Arc<Node>,
+    probe: Arc<tokio::sync::Mutex<Probe>>,
+}
+
+impl Agent {
+    /// Sizes the node, and removes the containers and directories that earlier runs left.
+    pub async fn start(
+        config: Config,
+        driver: Arc<dyn Driver>,
+        root: iofs::Root,
+    ) -> Result<Self, AgentError> {
+        let cores = thread::available_parallelism().map_or(1, NonZero::get);
+        let total = capacity::detect(&config, cores)?;
+        tracing::info!(
+            memory_mib = total.memory_bytes >> 20,
+            millicpus = total.millicpus,
+            "sized the node"
+        );
+        let scheduler = Scheduler::new(Settings {
+            total,
+            cores,
+            queue: config.queue,
+            max_standby: config.max_standby,
+            max_concurrent_starts: config.max_concurrent_starts.max(1),
+            freeze_after: config.freeze_after,
+        });
+        let host = Host::open(config, driver, root).await?;
+        Ok(Self {
+            node: Node::start(host, scheduler),
+            probe: Arc::default(),
+        })
+    }
+
+    /// Does no I/O. Standby and minimum containers are prepared in the background; past the cap on
+    /// standbys, the functions registered or called last win.
+    pub fn register(&self, spec: FunctionSpec) -> Function {
+        Function::register(&self.node, spec)
+    }
+
+    /// Does no I/O. The pool fills in the background.
+    pub fn register_environment(&self, spec: EnvironmentSpec) -> Environment {
+        Environment::register(&self.node, spec)
+    }
+
+    /// The id to pin for a deploy of `reference`: `None` if the image is not local, must be pulled
+    /// first under the policy, or the engine does not answer.
+    pub async fn image_to_pin(
+        &self,
+        reference: &str,
+        policy: Option<PullPolicy>,
+    ) -> Option<String> {
+        let host = &self.node.host;
+        if policy.unwrap_or(host.config.pull_policy) == PullPolicy::Always {
+            return None;
+        }
+        Some(
+            timeout(PIN_TIMEOUT, host.driver.inspect_image(reference))
+                .await
+                .ok()?
+                .ok()??
+                .id,
+        )
+    }
+
+    /// Runs a job to its end, even if this future is dropped. If it succeeds, `collect` is given its
+    /// `/work` directory, on a thread that may block. Nothing in there can be trusted.
+    pub async fn run_job<T: Send + 'static>(
+        &self,
+        spec: JobSpec,
+        collect: impl FnOnce(&Path) -> T + Send + 'static,
+    ) -> JobOutcome<T> {
+        let task = self
+            .node
+            .containers
+            .spawn(job::run(self.node.clone(), spec, collect));
+        task.await.unwrap_or(JobOutcome {
+            result: Err(JobError::NotRun(CallError::Stopped)),
+            log: Vec::new(),
+        })
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        self.node.read(Snapshot::of)
+    }
+
+    /// Whether the node can run a function now. Askers share one run, and its outcome for a moment.
+    pub async fn probe(&self) -> Result<(), CallError> {
+        if self.node.read(|state| state.scheduler.is_draining()) {
+            return Err(CallError::Busy(Busy::Draining));
+        }
+        // In a task of its own, so that askers who give up early do not undo each other's runs.
+        let Self { node, probe } = self.clone();
+        let run = tokio::spawn(async move { probe.lock().await.run(&node).await });
+        run.await.unwrap_or(Err(CallError::Stopped))
+    }
+
+    /// Proves that a container and the server see the same directory, with the built-in function.
+    pub async fn check_round_trip(&self) -> Result<(), AgentError> {
+        let root = &self.node.host.root;
+        probe::call(&probe::register(&self.node, None))
+            .await
+            .map_err(|cause| AgentError::NoRoundTrip {
+                path: root.path().display().to_string(),
+                engine_path: root.engine_path(root.path()),
+                cause,
+            })
+    }
+
+    /// Refuses new calls from now on.
+    pub fn drain(&self) {
+        self.node.update(|state, _| state.scheduler.drain());
+    }
+
+    /// Drains, gives calls up to `grace` to end, then removes every container and directory.
+    pub async fn shutdown(&self, grace: Duration) {
+        let node = &self.node;
+        self.drain();
+        node.calls.close();
+        if timeout(grace, node.calls.wait()).await.is_err() {
+            tracing::warn!(
+                calls = node.calls.len(),
+                "stopping calls that have not ended"
+            );
+        }
+        node.update(|state, _| state.scheduler.stop());
+        node.stopping.cancel();
+        node.containers.close();
+        let cleanup = async { tokio::join!(node.containers.wait(), node.calls.wait()) };
+        if timeout(CLEANUP_TIMEOUT, cleanup).await.is_err() {
+            tracing::error!(
+                containers = node.containers.len(),
+                "leaving containers for the next start to remove"
+            );
+        } else if let Err(error) = node.host.root.close() {
+            tracing::error!(%error, "cannot remove the server's directory");
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! One call: from a request to a reply, with its end recorded in between.
+
+mod connection;
+mod exchange;
+mod reply;
+mod request;
+mod run;
+
+use std::{
+    future::poll_fn,
+    pin::Pin,
+    sync::Arc,
+    task::Poll,
+    time::{Duration, SystemTime},
+};
+
+use bytes::Bytes;
+pub use connection::Connections;
+use drivers::Usage;
+use http::HeaderMap;
+use http_body::Body;
+pub use reply::ReplyBody;
+pub use request::is_hop_by_hop;
+use tokio::sync::oneshot;
+
+use crate::{BoxError, CallError, Function};
+
+pub struct Call<B, E> {
+    pub id: Arc<str>,
+    /// Sent as they are, apart from those about framing, `Host`, `Fn-Call-Id` and `Fn-Deadline`.
+    pub headers: HeaderMap,
+    pub body: B,
+    pub end: E,
+}
+
+/// What a function answered with status 200.
+pub struct Reply {
+    /// Without those about framing.
+    pub headers: HeaderMap,
+    /// Its last byte, or its end, comes only after [`CallEnd::end`] has succeeded.
+    pub body: ReplyBody,
+}
+
+/// Records a call. An error is shown to the caller in place of the reply, or aborts it.
+pub trait CallEnd: Send + 'static {
+    /// A container has been found, and is about to get the call.
+    fn placed(
+        &mut self,
+        _placement: &Placement,
+    ) -> impl Future<Output = Result<(), String>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Called exactly once for every call, whatever becomes of it or of its caller.
+    fn end(self, report: Report) -> impl Future<Output = Result<(), String>> + Send;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StartKind {
+    /// The function was already running.
+    Hot,
+    /// A parked container was released.
+    Standby,
+    /// A container had to be started.
+    Cold,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Placement {
+    pub at: SystemTime,
+    pub start: StartKind,
+    /// The wait for anything but the container's start.
+    pub queued: Duration,
+    pub startup: Duration,
+}
+
+#[derive(Debug)]
+pub struct Report {
+    pub outcome: Result<(), CallError>,
+    /// `None` if no container took the call.
+    pub placement: Option<Placement>,
+    /// From the call's arrival to its placement or refusal.
+    pub waited: Duration,
+    pub ran: Duration,
+    /// The container's peak memory so far, and its CPU time since its previous call.
+    pub usage: Usage,
+    pub log: Vec<u8>,
+}
+
+type Answer = Result<Reply, CallError>;
+
+impl Function {
+    /// Makes a call. Dropping this future, or the reply, does not keep the call from being ended.
+    pub async fn call<B, E>(&self, call: Call<B, E>) -> Result<Reply, CallError>
+    where
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
+        E: CallEnd,
+    {
+        let (caller, mut answer) = oneshot::channel();
+        let mut life = SpawnOnDrop(Some(Box::pin(run::run(self.clone(), call, caller))));
+        // The call runs in its caller's task until it has an answer, which saves two wake-ups.
+        poll_fn(|context| {
+            life.0
+                .take_if(|life| life.as_mut().poll(context).is_ready());
+            match answer.try_recv() {
+                Err(oneshot::error::TryRecvError::Empty) => Poll::Pending,
+                answer => Poll::Ready(answer.unwrap_or(Err(CallError::Stopped))),
+            }
+        })
+        .await
+    }
+}
+
+/// Gives an unfinished future a task of its own.
+struct SpawnOnDrop(Option<Pin<Box<dyn Future<Output = ()> + Send>>>);
+
+impl Drop for SpawnOnDrop {
+    fn drop(&mut self) {
+        if let Some(future) = self.0.take().filter(|_| !std::thread::panicking())
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            runtime.spawn(future);
+        }
+    }
+}

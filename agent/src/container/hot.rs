@@ -1,0 +1,76 @@
+//! A container whose function is listening, as calls see it.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use drivers::{Cgroup, Usage};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::{Freezer, Output, sandbox::ExitWatch};
+use crate::{CallError, Death, call::Connections};
+
+/// A dying process closes its socket and its output together; a shell around it takes a moment more.
+const OUTPUT_CLOSES_WITHIN: Duration = Duration::from_millis(250);
+const ENGINE_REPORTS_WITHIN: Duration = Duration::from_secs(5);
+
+pub struct Hot {
+    pub connections: Connections,
+    pub output: Arc<Output>,
+    pub freezer: Freezer,
+    pub(super) cgroup: Option<Arc<Cgroup>>,
+    pub(super) exit: ExitWatch,
+    pub(super) memory_bytes: u64,
+    /// The server has ordered the container's removal.
+    pub(super) removal: CancellationToken,
+    pub(super) cpu_nanos_reported: AtomicU64,
+}
+
+impl Hot {
+    /// The peak memory so far, and the CPU time since this was last asked.
+    pub fn take_usage(&self) -> Usage {
+        let mut usage = self
+            .cgroup
+            .as_ref()
+            .map(|cgroup| cgroup.usage())
+            .unwrap_or_default();
+        usage.cpu_time = usage.cpu_time.map(|total| {
+            let earlier = self
+                .cpu_nanos_reported
+                .fetch_max(total.as_nanos() as u64, Relaxed);
+            total.saturating_sub(Duration::from_nanos(earlier))
+        });
+        usage
+    }
+
+    /// After a connection has broken: waits a moment for the process to finish dying, if it is.
+    pub async fn await_last_output(&self) {
+        let _ = Box::pin(timeout(
+            OUTPUT_CLOSES_WITHIN,
+            self.output.closed.cancelled(),
+        ))
+        .await;
+    }
+
+    /// Why a connection broke, if the container's end is the reason.
+    pub async fn cause_of_death(&self) -> Option<CallError> {
+        if self.removal.is_cancelled() && self.exit.peek().is_none() {
+            return Some(CallError::Stopped);
+        }
+        if !self.output.closed.is_cancelled() && self.exit.peek().is_none() {
+            return None;
+        }
+        let exit = timeout(ENGINE_REPORTS_WITHIN, self.exit.clone())
+            .await
+            .ok()?;
+        Some(CallError::Died(Death {
+            exit,
+            memory_bytes: self.memory_bytes,
+        }))
+    }
+}

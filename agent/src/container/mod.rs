@@ -1,0 +1,52 @@
+//! Containers: how one is made, what passes between it and the server, and the task that owns it.
+
+pub mod control;
+pub mod files;
+mod freezer;
+mod host;
+mod hot;
+mod image;
+mod lifecycle;
+mod output;
+mod sandbox;
+
+use freezer::Freezer;
+pub use host::{Host, INIT_ONLY_MEMORY};
+pub use hot::Hot;
+pub use image::ImageSource;
+pub use lifecycle::{Lifecycle, Orders};
+use output::Output;
+pub use sandbox::{Blueprint, Sandbox};
+
+/// What a container is for, as its labels say.
+#[derive(Clone, Debug)]
+pub enum Role {
+    /// With the function's id.
+    Function(String),
+    /// With the environment's name.
+    Environment(String),
+    Status,
+    Network,
+    Job,
+}
+
+impl Role {
+    fn labels(&self) -> Vec<(String, String)> {
+        let (role, subject) = match self {
+            Self::Function(id) => ("function", Some(id)),
+            Self::Environment(name) => ("environment", Some(name)),
+            Self::Status => ("status", None),
+            Self::Network => ("network", None),
+            Self::Job => ("job", None),
+        };
+        let subject = subject.map(|subject| (format!("fnserver.{role}"), subject.clone()));
+        [("fnserver.role".to_owned(), role.to_owned())]
+            .into_iter()
+            .chain(subject)
+            .collect()
+    }
+}
+
+pub fn new_name() -> String {
+    format!("fnserver-{}", uuid::Uuid::now_v7().simple())
+}

@@ -1,0 +1,220 @@
+//! What can go wrong, by cause. Where Fn has a message for a cause, the text begins with it.
+
+use std::{fmt, io, sync::Arc, time::Duration};
+
+use drivers::{DriverError, Exit};
+use nix::errno::Errno;
+
+use crate::Tokens;
+
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+const INIT_FAILED: &str =
+    "Container failed to initialize, please ensure you are using the latest fdk and check the logs";
+
+#[derive(Debug, thiserror::Error)]
+pub enum AgentError {
+    #[error(transparent)]
+    Driver(#[from] DriverError),
+    #[error(transparent)]
+    Iofs(#[from] iofs::Error),
+    #[error("cannot tell how much memory this machine has: {0}")]
+    UnknownCapacity(io::Error),
+    #[error("only {} MiB of memory is available, and 256 MiB is kept back from functions", .0 >> 20)]
+    TooLittleMemory(u64),
+    #[error(
+        "a container could not reach the server through {path}, which Docker was told is \
+         {engine_path}. That directory must be mounted into the server, with FN_IOFS_PATH naming it \
+         as the server sees it and FN_IOFS_DOCKER_PATH as Docker does. The attempt ended with: {cause}"
+    )]
+    NoRoundTrip {
+        path: String,
+        engine_path: String,
+        cause: CallError,
+    },
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum CallError {
+    #[error("Timed out - server too busy: {0}")]
+    Busy(Busy),
+    #[error(
+        "Requested CPU/Memory cannot be allocated: a container needs {needs}, and this node has {has} in all"
+    )]
+    NeverFits { needs: Tokens, has: Tokens },
+    #[error(transparent)]
+    Start(#[from] StartError),
+    /// The function ran past its timeout, or answered 504.
+    #[error("Timed out")]
+    Timeout,
+    /// The function answered 502.
+    #[error("function failed")]
+    FunctionFailed,
+    #[error("invalid function response: the container answered with status {0}")]
+    InvalidStatus(u16),
+    #[error("error receiving function response: {0}")]
+    Died(Death),
+    #[error("error receiving function response: {0}")]
+    Protocol(String),
+    #[error("function response header too large")]
+    ReplyHeadersTooLarge,
+    #[error("function response body too large")]
+    ReplyTooLarge,
+    /// The caller's own body failed. The source is that body's error.
+    #[error("the request body could not be read: {0}")]
+    Request(#[source] RequestError),
+    #[error("the caller went away")]
+    Abandoned,
+    #[error("the server stopped the container before the call ended")]
+    Stopped,
+    #[error("the call's record could not be written: {0}")]
+    Unrecorded(String),
+}
+
+/// A request body's error, shared between the reply and the record.
+#[derive(Clone, Debug)]
+pub struct RequestError(pub(crate) Arc<dyn std::error::Error + Send + Sync>);
+
+impl fmt::Display for RequestError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for RequestError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&*self.0)
+    }
+}
+
+/// Why a call was turned away before any container saw it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Busy {
+    #[error("the queue of waiting calls is full")]
+    QueueFull,
+    #[error("no container came free within {0:?}")]
+    WaitedTooLong(Duration),
+    #[error("there is no room for another container")]
+    NoRoom,
+    #[error("the server is shutting down")]
+    Draining,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("Failed to pull image '{image}': {cause}")]
+    Pull { image: String, cause: DriverError },
+    #[error("Image pull timed out: '{image}' took more than {limit:?}")]
+    PullTimeout { image: String, limit: Duration },
+    #[error("image '{0}' is not on this machine, and the pull policy is 'never'")]
+    ImageMissing(String),
+    #[error("image has Volume definition: {0}")]
+    ImageHasVolumes(String),
+    #[error("image '{0}' has no entrypoint and no command")]
+    NoEntrypoint(String),
+    #[error("cannot {phase}: {cause}")]
+    Engine {
+        phase: &'static str,
+        cause: DriverError,
+    },
+    #[error("cannot prepare the container's directory: {0}")]
+    Directory(String),
+    #[error("the function's package cannot be loaded: {0}")]
+    Package(String),
+    #[error("{INIT_FAILED}: {0}")]
+    Exec(ExecFailure),
+    #[error("{INIT_FAILED}: before it was ready, {0}")]
+    Died(Death),
+    #[error("{INIT_FAILED}: {0}")]
+    BadSocket(String),
+    #[error(
+        "Container initialization timed out, please ensure you are using the latest fdk and check \
+         the logs: it was not ready within {0:?}"
+    )]
+    Timeout(Duration),
+}
+
+impl StartError {
+    pub(crate) fn directory(cause: impl fmt::Display) -> Self {
+        Self::Directory(cause.to_string())
+    }
+
+    pub(crate) fn engine(phase: &'static str) -> impl Fn(DriverError) -> Self {
+        move |cause| Self::Engine { phase, cause }
+    }
+}
+
+/// How a container's process ended.
+#[derive(Clone, Copy, Debug)]
+pub struct Death {
+    pub exit: Exit,
+    pub memory_bytes: u64,
+}
+
+impl fmt::Display for Death {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.exit {
+            Exit {
+                out_of_memory: true,
+                ..
+            } => {
+                write!(
+                    f,
+                    "the container ran out of memory (its limit is {} MiB)",
+                    self.memory_bytes >> 20
+                )
+            }
+            Exit {
+                code: Some(code), ..
+            } => write!(f, "the container exited with code {code}"),
+            Exit { code: None, .. } => write!(f, "the container was removed from outside"),
+        }
+    }
+}
+
+/// The init could not execute the image's program.
+#[derive(Clone, Debug)]
+pub struct ExecFailure {
+    pub(crate) program: String,
+    pub(crate) errno: Errno,
+    pub(crate) architecture: String,
+}
+
+impl fmt::Display for ExecFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot execute the entrypoint '{}': ", self.program)?;
+        match self.errno {
+            Errno::ENOENT => write!(
+                f,
+                "it was not found in the image (or its interpreter was not)"
+            ),
+            Errno::EACCES => write!(
+                f,
+                "permission denied: it must be executable by the container's user"
+            ),
+            Errno::E2BIG => write!(
+                f,
+                "the function's config is too large for a process's environment"
+            ),
+            Errno::ENOEXEC => write!(
+                f,
+                "exec format error: it is built for the wrong architecture (the image says {}, this \
+                 machine is {}), or is a script with no #! line",
+                self.architecture,
+                std::env::consts::ARCH,
+            ),
+            other => write!(f, "{}", other.desc()),
+        }
+    }
+}
+
+impl fmt::Display for Tokens {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} MiB and {} millicpus",
+            self.memory_bytes >> 20,
+            self.millicpus
+        )
+    }
+}

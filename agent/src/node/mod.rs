@@ -1,0 +1,164 @@
+//! The scheduler's hands: it feeds the scheduler events and the time, and carries out its actions.
+//!
+//! One lock guards the scheduler and the channels to calls and containers. Actions are carried out
+//! under it, so they take effect in the order decided, and none of them blocks.
+
+mod slot;
+mod state;
+
+use std::{sync::Arc, time::Instant};
+
+use parking_lot::Mutex;
+pub use slot::Slot;
+pub use state::{Failure, FunctionEntry, PoolEntry, State};
+use tokio::sync::Notify;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    capacity::CpuMeter,
+    container::{Host, Hot},
+    prefork::Prefork,
+    scheduler::{ContainerKey, Owner, Scheduler},
+};
+
+pub struct Node {
+    pub host: Arc<Host>,
+    pub prefork: Arc<Prefork>,
+    /// Every call that has been admitted and not yet recorded.
+    pub calls: TaskTracker,
+    /// Every task that owns a container.
+    pub containers: TaskTracker,
+    pub stopping: CancellationToken,
+    state: Mutex<State>,
+    /// The scheduler wants its tick sooner than the timer is set for.
+    timer_moved: Notify,
+    runtime: tokio::runtime::Handle,
+}
+
+impl Node {
+    pub fn start(host: Host, scheduler: Scheduler) -> Arc<Self> {
+        let node = Arc::new(Self {
+            prefork: Arc::new(Prefork::new(host.config.prefork.clone())),
+            host: Arc::new(host),
+            calls: TaskTracker::new(),
+            containers: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+            state: Mutex::new(State::new(scheduler)),
+            timer_moved: Notify::new(),
+            runtime: tokio::runtime::Handle::current(),
+        });
+        tokio::spawn(
+            node.stopping
+                .clone()
+                .run_until_cancelled_owned(node.clone().keep_time()),
+        );
+        tokio::spawn(
+            node.stopping
+                .clone()
+                .run_until_cancelled_owned(Prefork::keep_full(node.clone())),
+        );
+        node
+    }
+
+    /// Tells the scheduler something, and does what it then asks.
+    pub fn update<T>(self: &Arc<Self>, event: impl FnOnce(&mut State, Instant) -> T) -> T {
+        let mut state = self.state.lock();
+        let timer = state.scheduler.wake_at();
+        let result = event(&mut state, Instant::now());
+        state.carry_out_actions(self);
+        if state.scheduler.wake_at() != timer {
+            self.timer_moved.notify_one();
+        }
+        result
+    }
+
+    pub fn read<T>(&self, question: impl FnOnce(&State) -> T) -> T {
+        question(&self.state.lock())
+    }
+
+    pub fn set_occupies_engine(self: &Arc<Self>, key: ContainerKey, occupies: bool) {
+        self.update(|state, now| state.scheduler.set_occupies_engine(key, occupies, now));
+    }
+
+    pub fn parked(self: &Arc<Self>, key: ContainerKey) {
+        self.update(|state, now| {
+            if let Some(Owner::Pool(pool)) = state.scheduler.owner(key)
+                && let Some(pool) = state.pools.get_mut(&pool)
+            {
+                pool.failure = None;
+            }
+            state.scheduler.parked(key, now);
+        });
+    }
+
+    pub fn ready(self: &Arc<Self>, key: ContainerKey, hot: Arc<Hot>) {
+        self.update(|state, now| {
+            state
+                .containers
+                .entry(key)
+                .and_modify(|container| container.hot = Some(hot));
+            state.scheduler.ready(key, now);
+        });
+    }
+
+    pub fn failed(self: &Arc<Self>, key: ContainerKey, failure: Failure) {
+        let error = failure.error.clone();
+        let about = self.update(|state, now| {
+            let container = state.containers.get(&key)?;
+            let about = (
+                container.name.clone(),
+                container.serves.clone(),
+                container.hot.is_some(),
+            );
+            let latest = match state.scheduler.owner(key)? {
+                Owner::Function(of) => state.functions.get_mut(&of).map(|it| &mut it.failure),
+                Owner::Pool(of) => state.pools.get_mut(&of).map(|it| &mut it.failure),
+            };
+            if let Some(latest) = latest {
+                *latest = Some(Arc::new(failure));
+            }
+            state.scheduler.failed(key, now);
+            Some(about)
+        });
+        match about {
+            Some((container, serves, false)) => {
+                tracing::warn!(container, serves, %error, "a start failed")
+            }
+            Some((container, serves, true)) => {
+                tracing::warn!(container, serves, "a hot container died")
+            }
+            None => {}
+        }
+    }
+
+    pub fn lost(self: &Arc<Self>, key: ContainerKey) {
+        self.update(|state, now| state.scheduler.lost(key, now));
+    }
+
+    pub fn removed(self: &Arc<Self>, key: ContainerKey) {
+        // Dropped outside the lock.
+        let _entry = self.update(|state, now| {
+            state.scheduler.removed(key, now);
+            state.containers.remove(&key)
+        });
+    }
+
+    async fn keep_time(self: Arc<Self>) {
+        let mut cpu = CpuMeter::default();
+        loop {
+            let moved = self.timer_moved.notified();
+            let Some(due) = self.read(|state| state.scheduler.wake_at()) else {
+                moved.await;
+                continue;
+            };
+            if tokio::time::timeout_at(due.into(), moved).await.is_err() {
+                let waiting = self.read(|state| state.scheduler.waiting_calls()) > 0;
+                let saturated = waiting.then(|| cpu.saturated(Instant::now()));
+                self.update(|state, now| {
+                    saturated.inspect(|&saturated| state.scheduler.set_cpu_saturated(saturated));
+                    state.scheduler.tick(now);
+                });
+            }
+        }
+    }
+}

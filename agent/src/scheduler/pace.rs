@@ -1,0 +1,107 @@
+//! How many containers a function should have, judged by how it has been running.
+//!
+//! A start costs as much CPU as thousands of short calls, so a queue alone is no reason for one.
+
+use std::time::{Duration, Instant};
+
+use crate::StartKind;
+
+/// What a start is taken to cost until one has been measured, and the least it is taken to cost: a
+/// standby answers sooner, but has to be replaced.
+const ASSUMED_COLD_START: Duration = Duration::from_millis(200);
+const CHEAPEST_START: Duration = Duration::from_millis(20);
+/// How long a queue must last, unbroken, before it counts as a lack of containers.
+const CONGESTION: Duration = Duration::from_millis(100);
+/// Roughly the CPU that the server and an FDK spend on any call. A function needs a container per
+/// core for each multiple of this that its calls take.
+const CALL_OVERHEAD: Duration = Duration::from_micros(250);
+/// Enough to keep a core busy while replies and requests change hands.
+const CONTAINERS_PER_CORE: usize = 2;
+/// A function that computes for less than one part in this many of a call is mostly waiting.
+const MOSTLY_WAITING: u32 = 10;
+
+#[derive(Default)]
+pub(super) struct Pace {
+    run: Option<Duration>,
+    cpu: Option<Duration>,
+    cold_start: Option<Duration>,
+    standby_start: Option<Duration>,
+    congested_since: Option<Instant>,
+}
+
+pub(super) struct Load {
+    /// The containers that the waiting calls would fill.
+    pub demand: usize,
+    pub hot: usize,
+    pub starting: usize,
+    /// How long the calls that are running have taken so far: the median.
+    pub running_for: Duration,
+    pub has_parked: bool,
+    pub cores: usize,
+    pub cpu_saturated: bool,
+}
+
+impl Pace {
+    pub fn observe_call(&mut self, run: Duration, cpu: Option<Duration>) {
+        // A busy node stretches calls. Rising slowly and falling fast follows the unstretched ones.
+        let weight = if Some(run) > self.run { 16 } else { 2 };
+        blend(&mut self.run, run, weight);
+        if let Some(cpu) = cpu {
+            blend(&mut self.cpu, cpu, 4);
+        }
+    }
+
+    pub fn observe_start(&mut self, kind: StartKind, took: Duration) {
+        // The cap keeps one long pull from passing for the cost of every start.
+        let took = took.min(Duration::from_secs(2));
+        match kind {
+            StartKind::Cold => blend(&mut self.cold_start, took, 4),
+            _ => blend(&mut self.standby_start, took, 4),
+        }
+    }
+
+    pub fn congestion_began(&mut self, now: Instant) {
+        self.congested_since = Some(now);
+    }
+
+    /// Whether calls are known to take longer than this.
+    pub fn outlasts(&self, time: Duration) -> bool {
+        self.run > Some(time)
+    }
+
+    /// How many containers to launch now.
+    pub fn launches(&self, load: &Load, now: Instant) -> usize {
+        let present = load.hot + load.starting;
+        let run = self.run.unwrap_or_default().max(load.running_for);
+        let start = match load.has_parked {
+            true => self.standby_start.unwrap_or_default(),
+            false => self.cold_start.unwrap_or(ASSUMED_COLD_START),
+        };
+        // Enough that the queue would be gone in about the time that a start takes.
+        let backlog = run.saturating_mul(load.demand as u32);
+        let mut target = backlog.div_duration_f64(start.max(CHEAPEST_START)).ceil() as usize;
+        // A short queue that never ends adds up too.
+        if load.starting == 0
+            && self
+                .congested_since
+                .is_some_and(|since| now - since >= CONGESTION)
+        {
+            target = target.max(2 * present);
+        }
+        let computes = self.cpu.is_some_and(|cpu| cpu * MOSTLY_WAITING > run);
+        let per_core = match load.cpu_saturated && computes {
+            true => 0,
+            false => run.div_duration_f64(CALL_OVERHEAD) as usize,
+        };
+        let ceiling = load.cores.saturating_mul(per_core.max(CONTAINERS_PER_CORE));
+        target
+            .max(1)
+            .min(ceiling)
+            .min(load.hot + load.demand)
+            .saturating_sub(present)
+    }
+}
+
+fn blend(average: &mut Option<Duration>, sample: Duration, weight: u32) {
+    *average = Some(average.map_or(sample, |old| (old * (weight - 1) + sample) / weight));
+}

@@ -1,0 +1,77 @@
+//! Questions that change nothing.
+
+use super::{ContainerKey, Owner, PoolKey, Scheduler, Tokens, state::Phase};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ContainerState {
+    /// On its way into a pool.
+    Preparing,
+    Parked,
+    /// On its way to serving a function.
+    Starting,
+    Idle,
+    Frozen,
+    Busy,
+    Removing,
+}
+
+pub struct ContainerView {
+    pub key: ContainerKey,
+    pub state: ContainerState,
+    pub charge: Tokens,
+    pub calls: usize,
+    pub served: u64,
+}
+
+impl Scheduler {
+    pub fn total(&self) -> Tokens {
+        self.settings.total
+    }
+
+    pub fn used(&self) -> Tokens {
+        self.used
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.draining
+    }
+
+    pub fn waiting_calls(&self) -> usize {
+        self.waiting_calls
+    }
+
+    /// How many containers are parked in the pool, and how many it aims for.
+    pub fn pool_level(&self, key: PoolKey) -> (usize, usize) {
+        self.pools.get(&key).map_or((0, 0), |pool| {
+            let parked = pool
+                .members
+                .iter()
+                .filter(|key| self.containers[key].phase == Phase::Parked);
+            (parked.count(), pool.target())
+        })
+    }
+
+    pub fn owner(&self, key: ContainerKey) -> Option<Owner> {
+        self.containers.get(&key).map(|container| container.owner)
+    }
+
+    pub fn containers(&self) -> impl Iterator<Item = ContainerView> {
+        self.containers
+            .iter()
+            .map(|(&key, container)| ContainerView {
+                key,
+                state: match container.phase {
+                    Phase::Preparing => ContainerState::Preparing,
+                    Phase::Parked => ContainerState::Parked,
+                    Phase::Starting(_) => ContainerState::Starting,
+                    Phase::Removing => ContainerState::Removing,
+                    _ if container.calls > 0 => ContainerState::Busy,
+                    _ if container.frozen => ContainerState::Frozen,
+                    _ => ContainerState::Idle,
+                },
+                charge: container.charge,
+                calls: container.calls,
+                served: container.served,
+            })
+    }
+}
