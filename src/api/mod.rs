@@ -14,6 +14,7 @@ mod triggers;
 
 use agent::Agent;
 use axum::Router;
+pub use status::Authorized;
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::{catalog::Catalog, store::Store};
@@ -36,6 +37,7 @@ pub fn router(api: Api) -> Router {
         .merge(revisions::routes())
         .merge(triggers::routes())
         .merge(calls::routes())
+        .merge(status::routes())
         .split_for_parts();
     let paths = declared.paths.paths.keys().cloned().collect();
     let router = router.route("/openapi.json", description::serve(declared));

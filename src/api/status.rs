@@ -1,1 +1,162 @@
+//! The node's load and readiness, and its containers.
 
+use agent::Snapshot;
+use axum::{Extension, Json, extract::State};
+use http::StatusCode;
+use serde::Serialize;
+use utoipa::ToSchema;
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::Api;
+
+/// Marks a request that carried the token, or needed none.
+#[derive(Clone, Copy)]
+pub struct Authorized;
+
+pub fn routes() -> OpenApiRouter<Api> {
+    OpenApiRouter::new()
+        .routes(routes!(status))
+        .routes(routes!(list_containers))
+}
+
+/// Without the token, only `ready` is shown.
+#[derive(Default, Serialize, ToSchema)]
+struct Status {
+    ready: bool,
+    /// Why the node is not ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    memory: Option<Share>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cpu: Option<Share>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    calls: Option<CallCounts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    containers: Option<usize>,
+}
+
+/// Bytes of memory, or millicpus.
+#[derive(Serialize, ToSchema)]
+struct Share {
+    used: u64,
+    total: u64,
+}
+
+#[derive(Serialize, ToSchema)]
+struct CallCounts {
+    waiting: usize,
+    running: usize,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Containers {
+    memory: Share,
+    cpu: Share,
+    calls: CallCounts,
+    items: Vec<Container>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Container {
+    /// Docker's name for it.
+    id: String,
+    /// Its function as `app/name`, or its environment or build.
+    name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fn_id: Option<String>,
+    /// `preparing`, `parked`, `starting`, `idle`, `frozen`, `busy` or `removing`.
+    state: &'static str,
+    /// The bytes that it is charged.
+    memory: u64,
+    /// The millicpus that it is charged.
+    cpus: u64,
+    /// Calls that are running in it.
+    calls: usize,
+    /// Calls that it has taken in all.
+    served: u64,
+}
+
+/// Reports load and readiness, by running a status function through Docker.
+#[utoipa::path(get, path = "/status", tag = "node", responses(
+    (status = 200, description = "Ready for calls", body = Status),
+    (status = 503, description = "Stopping, or unable to run or record a call", body = Status),
+))]
+async fn status(
+    State(api): State<Api>,
+    authorized: Option<Extension<Authorized>>,
+) -> (StatusCode, Json<Status>) {
+    let error = match api.store.can_record() {
+        true => api.agent.probe().await.err().map(|error| error.to_string()),
+        false => Some("the database cannot be written".to_owned()),
+    };
+    let ready = error.is_none();
+    let mut status = Status {
+        ready,
+        ..Status::default()
+    };
+    if authorized.is_some() {
+        let Containers {
+            memory,
+            cpu,
+            calls,
+            items,
+        } = api.agent.snapshot().into();
+        let containers = Some(items.len());
+        status = Status {
+            ready,
+            error,
+            memory: Some(memory),
+            cpu: Some(cpu),
+            calls: Some(calls),
+            containers,
+        };
+    }
+    (
+        if ready {
+            StatusCode::OK
+        } else {
+            StatusCode::SERVICE_UNAVAILABLE
+        },
+        Json(status),
+    )
+}
+
+/// Lists the containers that hold memory and CPU.
+#[utoipa::path(get, path = "/v2/containers", tag = "node", responses(
+    (status = 200, description = "The node now", body = Containers),
+))]
+async fn list_containers(State(api): State<Api>) -> Json<Containers> {
+    Json(api.agent.snapshot().into())
+}
+
+impl From<Snapshot> for Containers {
+    fn from(node: Snapshot) -> Self {
+        let calls = CallCounts {
+            waiting: node.waiting_calls,
+            running: node.running_calls(),
+        };
+        let items = node.containers.into_iter().map(|container| Container {
+            id: container.name,
+            name: container.serves,
+            fn_id: container.function_id,
+            state: container.state.name(),
+            memory: container.charge.memory_bytes,
+            cpus: container.charge.millicpus,
+            calls: container.running_calls,
+            served: container.served_calls,
+        });
+        Self {
+            memory: Share {
+                used: node.used.memory_bytes,
+                total: node.total.memory_bytes,
+            },
+            cpu: Share {
+                used: node.used.millicpus,
+                total: node.total.millicpus,
+            },
+            calls,
+            items: items.collect(),
+        }
+    }
+}

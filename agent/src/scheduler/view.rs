@@ -15,6 +15,30 @@ pub enum ContainerState {
     Removing,
 }
 
+impl ContainerState {
+    pub const ALL: [Self; 7] = [
+        Self::Preparing,
+        Self::Parked,
+        Self::Starting,
+        Self::Idle,
+        Self::Frozen,
+        Self::Busy,
+        Self::Removing,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Preparing => "preparing",
+            Self::Parked => "parked",
+            Self::Starting => "starting",
+            Self::Idle => "idle",
+            Self::Frozen => "frozen",
+            Self::Busy => "busy",
+            Self::Removing => "removing",
+        }
+    }
+}
+
 pub struct ContainerView {
     pub key: ContainerKey,
     pub state: ContainerState,

@@ -1,0 +1,102 @@
+//! Turns what the agent reports of a call into its record.
+
+use std::time::Duration;
+
+use agent::{CallEnd, CallError, Placement, Report};
+use tokio::sync::oneshot;
+
+use super::Invocation;
+use crate::{
+    model::{Call, CallKind, CallStatus, StartKind, Time},
+    store::Store,
+};
+
+pub struct Recorder {
+    store: Store,
+    call: Call,
+    /// Someone who waits to hear that the call is running, and on record as such.
+    on_running: Option<oneshot::Sender<()>>,
+}
+
+impl Recorder {
+    pub fn new<B>(
+        store: Store,
+        invocation: &Invocation<B>,
+        kind: CallKind,
+        on_running: Option<oneshot::Sender<()>>,
+    ) -> Self {
+        let call = Call {
+            id: invocation.id,
+            app_id: invocation.target.app_id,
+            fn_id: invocation.target.fn_id,
+            revision: invocation.target.revision,
+            trigger_id: invocation.trigger_id,
+            kind,
+            status: CallStatus::Running,
+            error: None,
+            created_at: Time(invocation.id.unix_millis() as i64),
+            started_at: None,
+            completed_at: None,
+            start: None,
+            queue_us: 0,
+            startup_us: 0,
+            run_us: 0,
+            peak_memory_bytes: None,
+            cpu_us: None,
+        };
+        Self {
+            store,
+            call,
+            on_running,
+        }
+    }
+}
+
+impl CallEnd for Recorder {
+    async fn placed(&mut self, placement: &Placement) -> Result<(), String> {
+        self.call.started_at = Some(placement.at.into());
+        self.call.queue_us = micros(placement.queued);
+        self.call.startup_us = micros(placement.startup);
+        self.call.start = Some(match placement.start {
+            agent::StartKind::Hot => StartKind::Hot,
+            agent::StartKind::Standby => StartKind::Standby,
+            agent::StartKind::Cold => StartKind::Cold,
+        });
+        if let Some(on_running) = self.on_running.take() {
+            let record = Box::pin(self.store.record_call(self.call.clone(), Vec::new()));
+            record.await.map_err(|error| error.to_string())?;
+            let _ = on_running.send(());
+        }
+        Ok(())
+    }
+
+    async fn end(self, report: Report) -> Result<(), String> {
+        let mut call = self.call;
+        call.completed_at = Some(Time::now());
+        call.run_us = micros(report.ran);
+        call.peak_memory_bytes = report.usage.peak_memory_bytes;
+        call.cpu_us = report.usage.cpu_time.map(micros);
+        match &report.outcome {
+            _ if call.start.is_some() => {}
+            Err(CallError::Start(_)) => call.startup_us = micros(report.waited),
+            _ => call.queue_us = micros(report.waited),
+        }
+        (call.status, call.error) = match report.outcome {
+            Ok(()) => (CallStatus::Success, None),
+            Err(CallError::Timeout) => (CallStatus::Timeout, None),
+            Err(error) => (CallStatus::Error, Some(error.to_string())),
+        };
+        let id = call.id;
+        self.store
+            .record_call(call, report.log)
+            .await
+            .map_err(|error| {
+                tracing::error!(call = %id, %error, "cannot write a call's record");
+                error.to_string()
+            })
+    }
+}
+
+fn micros(duration: Duration) -> u64 {
+    duration.as_micros() as u64
+}
