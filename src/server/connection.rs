@@ -16,7 +16,7 @@ use super::{
     activity::{Activity, Patience, Watched},
     routes::Routes,
 };
-use crate::settings::Http;
+use crate::{gateway::Peer, settings::Http};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a refused upload may go on, and how long it may pause, before the socket is closed.
@@ -62,7 +62,7 @@ impl Protocol {
         };
         let outcome = tokio::select! {
             biased;
-            outcome = self.converse(watched, &activity, &closing) => outcome,
+            outcome = self.converse(watched, from, &activity, &closing) => outcome,
             () = activity.overdue(self.patience) => Err(io::ErrorKind::TimedOut.into()),
         };
         if let Err(error) = &outcome {
@@ -77,17 +77,18 @@ impl Protocol {
     async fn converse(
         &self,
         stream: Watched<'_>,
+        from: SocketAddr,
         activity: &Arc<Activity>,
         closing: &CancellationToken,
     ) -> io::Result<()> {
         let Some(tls) = &self.tls else {
-            return self.exchange(stream, activity, closing).await;
+            return self.exchange(stream, from, activity, closing).await;
         };
         // Boxed, so that plain connections do not carry room for TLS.
         Box::pin(async {
             let handshake = timeout(HANDSHAKE_TIMEOUT, tls.accept(stream));
             match closing.run_until_cancelled(handshake).await {
-                Some(stream) => self.exchange(stream??, activity, closing).await,
+                Some(stream) => self.exchange(stream??, from, activity, closing).await,
                 None => Ok(()),
             }
         })
@@ -97,10 +98,17 @@ impl Protocol {
     async fn exchange(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin,
+        from: SocketAddr,
         activity: &Arc<Activity>,
         closing: &CancellationToken,
     ) -> io::Result<()> {
-        let service = service_fn(|request| self.routes.respond(request, activity));
+        // A listener on `::` sees IPv4 clients as `::ffff:a.b.c.d`.
+        let address = SocketAddr::new(from.ip().to_canonical(), from.port());
+        let tls = self.tls.is_some();
+        let service = service_fn(|request| {
+            self.routes
+                .respond(request, Peer { address, tls }, activity)
+        });
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
         let outcome = tokio::select! {
             biased;

@@ -9,6 +9,7 @@ use subtle::ConstantTimeEq;
 use url::Url;
 
 use crate::{
+    api::Authorized,
     http_error::HttpError,
     settings::{Access, Origins},
 };
@@ -62,7 +63,9 @@ impl Door {
             Self::Locked(hash) => check_token(hash, request.headers()),
             Self::Unlocked(guard) => guard.check(request.headers()),
         };
-        if is_public(request.uri().path()) {
+        if checked.is_ok() {
+            request.extensions_mut().insert(Authorized);
+        } else if is_public(request.uri().path()) {
             return Ok(());
         }
         checked

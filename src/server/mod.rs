@@ -24,6 +24,8 @@ use self::{
 };
 use crate::{
     api,
+    gateway::Gateway,
+    invoker::Invoker,
     settings::{LogDestination, Settings},
     syslog,
 };
@@ -82,6 +84,7 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
         return Ok(());
     };
     let routes = Routes {
+        gateway: Gateway::new(parts.catalog.clone(), Invoker::new(parts.store.clone())),
         api: api::router(api::Api {
             catalog: parts.catalog.clone(),
             store: parts.store.clone(),

@@ -19,9 +19,13 @@ use super::{
     cors::{self, Cors, Verdict},
     door::Door,
 };
-use crate::http_error::HttpError;
+use crate::{
+    gateway::{Gateway, Peer},
+    http_error::HttpError,
+};
 
 pub struct Routes {
+    pub gateway: Gateway,
     pub api: Router,
     pub door: Door,
     pub cors: Option<Cors>,
@@ -32,6 +36,7 @@ impl Routes {
     pub async fn respond(
         &self,
         request: Request<Incoming>,
+        peer: Peer,
         activity: &Arc<Activity>,
     ) -> Result<http::Response<Reply>, Infallible> {
         let busy = activity.busy();
@@ -43,7 +48,7 @@ impl Routes {
                 response
             }
             Verdict::Serve(origin) => {
-                let mut response = or_500(self.route(request)).await;
+                let mut response = or_500(self.route(request, peer)).await;
                 if let Some(origin) = origin {
                     cors::allow(origin, response.headers_mut());
                 }
@@ -57,12 +62,15 @@ impl Routes {
         Ok(response.map(|body| Reply { body, _busy: busy }))
     }
 
-    async fn route(&self, request: Request<Body>) -> Response {
+    async fn route(&self, request: Request<Body>, peer: Peer) -> Response {
         let (declared, max) = (request.body().size_hint().lower(), self.limits.max_bytes);
         if declared > max {
             let message =
                 format!("Content-Length too large for this server, {declared} > max {max}");
             HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, message).into_response()
+        } else if Gateway::handles(request.uri().path()) {
+            // Calls skip the router, whose matching and boxing they do not need.
+            self.gateway.handle(request, peer).await
         } else {
             self.manage(request).await
         }
