@@ -45,8 +45,9 @@ impl Door {
         }
         if !host.to_canonical().is_loopback() && !access.allow_anonymous {
             bail!(
-                "refusing to listen on {host} with no token, since anyone who can connect could \
-                 run code here: set FN_API_TOKEN, or accept that with FN_ALLOW_ANONYMOUS=true"
+                "refusing to listen on {host} (FN_HOST) with no token, since anyone who can \
+                 connect could run code here: set FN_API_TOKEN, or accept that with \
+                 FN_ALLOW_ANONYMOUS=true"
             );
         }
         Ok(Self::Unlocked(BrowserGuard {
