@@ -7,3 +7,8 @@ images: $(IMAGES) ## Build the images under images/, with no registry
 
 $(IMAGES):
 	@scripts/image $@
+
+.PHONY: server-image
+
+server-image: build ## Build the server's image, with no registry
+	@images/server/build-local $(SERVER) fnserver/server

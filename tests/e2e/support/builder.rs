@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     fmt::Display,
     os::unix::fs::MetadataExt,
+    path::PathBuf,
     process::{ExitStatus, Stdio},
 };
 
@@ -26,6 +27,7 @@ pub struct Builder {
     pub(super) user: Option<(u32, u32)>,
     pub(super) trusted: Option<String>,
     pub(super) pure_defaults: bool,
+    pub(super) launcher: Option<PathBuf>,
 }
 
 impl Builder {
@@ -69,6 +71,12 @@ impl Builder {
             true => self.user(NOBODY, docker_socket().metadata().unwrap().gid()),
             false => self,
         }
+    }
+
+    /// Starts this program in the binary's place. It is given the binary's path, and must execute it.
+    pub fn through(mut self, launcher: PathBuf) -> Self {
+        self.launcher = Some(launcher);
+        self
     }
 
     /// Keeps the prefork pool and standby containers, which are otherwise off to save CPU.

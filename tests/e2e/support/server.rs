@@ -131,14 +131,16 @@ impl Server {
     fn spawn(&mut self) {
         assert!(self.process.is_none(), "the server is running already");
         self.run_offset = self.output().len();
-        let mut command = match self.settings.user {
-            None => command(BINARY),
-            Some((uid, gid)) => {
-                let mut command = command(self.home().join("fnserver"));
-                command.uid(uid).gid(gid).env("HOME", self.home());
-                command
-            }
+        let binary = match self.settings.user {
+            None => BINARY.into(),
+            Some(_) => self.home().join("fnserver"),
         };
+        let mut words = self.settings.launcher.iter().chain([&binary]);
+        let mut command = command(words.next().unwrap());
+        command.args(words);
+        if let Some((uid, gid)) = self.settings.user {
+            command.uid(uid).gid(gid).env("HOME", self.home());
+        }
         for (name, value) in &self.settings.env {
             match value {
                 Some(value) => command.env(name, value),

@@ -1,0 +1,216 @@
+//! A node that is full.
+
+use std::cell::Cell;
+
+use futures_util::future::join_all;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::{TcpListener, TcpStream},
+};
+
+use super::{await_waiting, instance, node_for, number};
+use crate::support::*;
+
+fn assert_busy(reply: Reply, cause: &str) {
+    let reply = reply.expect_error(503, cause);
+    assert!(reply.header("retry-after").is_some(), "{reply:?}");
+}
+
+#[tokio::test]
+async fn a_function_that_can_never_fit_is_refused_at_once() {
+    let server = node_for(1).env("FN_MAX_TOTAL_CPU_MCPUS", 500).start().await;
+    let node = server.read("/v2/containers").await;
+    assert_eq!(
+        [&node["memory"]["total"], &node["cpu"]["total"]],
+        [128 * MIB, 500]
+    );
+    for fields in [
+        json!({"memory": 129}),
+        json!({"tmpfs_size": 1}),
+        json!({"cpus": 501}),
+    ] {
+        let function = server.deploy(fields).await;
+        let reply = server.invoke(&function).await;
+        reply.expect_error(400, "Requested CPU/Memory cannot be allocated");
+    }
+    let exact = server.deploy(json!({"cpus": 500, "standby": 1})).await;
+    server.invoke(&exact).await.expect(200);
+    server.finish().await;
+}
+
+#[tokio::test]
+async fn waiting_calls_are_served_in_order_from_a_bounded_queue() {
+    let server = node_for(1)
+        .env("FN_MAX_QUEUED_CALLS_PER_FN", 4)
+        .start()
+        .await;
+    let function = server.deploy(json!({"timeout": 300})).await;
+    let first = server.invoke(&function).hold();
+    server.await_states(&function, &["busy"]).await;
+    let mut queue = Vec::new();
+    for place in 1..=4 {
+        queue.push(server.invoke(&function).test("Report", 1).spawn());
+        await_waiting(&server, place).await;
+    }
+    assert_busy(
+        server.invoke(&function).await,
+        "queue of waiting calls is full",
+    );
+
+    // One that leaves gives up its place, and is not run.
+    queue.remove(1).abort();
+    await_waiting(&server, 3).await;
+    first.release().await.expect(200);
+    for (waiter, turn) in queue.into_iter().zip(2..) {
+        let reply = waiter.await.unwrap().expect(200);
+        assert_eq!(reply.json()["calls"], turn);
+        let record = server.record(&function, reply.call_id()).await;
+        assert!(number(&record["queue_us"]) > 0, "{record}");
+    }
+    server.finish().await;
+}
+
+#[tokio::test]
+async fn a_call_that_waits_past_the_deadline_gets_503() {
+    let server = node_for(1).env("FN_QUEUE_TIMEOUT_MSECS", 500).start().await;
+    let (busy, other) = (
+        server.deploy(json!({})).await,
+        server.deploy(json!({})).await,
+    );
+    let held = server.invoke(&busy).hold();
+    server.await_states(&busy, &["busy"]).await;
+    for function in [&busy, &other] {
+        assert_busy(server.invoke(function).await, "no container came free");
+        assert_eq!(server.records(function).await[0]["status"], "error");
+    }
+    held.release().await.expect(200);
+    server.finish().await;
+}
+
+#[tokio::test]
+async fn the_least_recently_used_container_is_evicted_and_gone_before_its_tokens_are_reused() {
+    let server = node_for(2).env("FN_FREEZE_IDLE_MSECS", 0).start().await;
+    let functions = join_all([(); 3].map(|()| server.deploy(json!({})))).await;
+    let [recent, stale, new] = &functions[..] else {
+        unreachable!()
+    };
+    let kept = instance(&server, recent).await;
+    instance(&server, stale).await;
+    instance(&server, recent).await;
+
+    instance(&server, new).await;
+    assert_eq!(
+        server
+            .containers_labelled("fnserver.role=function")
+            .await
+            .len(),
+        2
+    );
+    assert_eq!(server.states(stale).await, [""; 0]);
+    assert_eq!(instance(&server, recent).await, kept);
+    server.finish().await;
+}
+
+#[tokio::test]
+async fn cpu_tokens_run_short_as_memory_does() {
+    let server = node_for(8).env("FN_MAX_TOTAL_CPU_MCPUS", 500).start().await;
+    let one = server.deploy(json!({"cpus": 300})).await;
+    let other = server.deploy(json!({"cpus": 300})).await;
+    let held = server.invoke(&one).hold();
+    server.await_states(&one, &["busy"]).await;
+    let waiter = server.invoke(&other).spawn();
+    await_waiting(&server, 1).await;
+    assert_eq!(server.states(&other).await, [""; 0]);
+
+    held.release().await.expect(200);
+    waiter.await.unwrap().expect(200);
+    assert_eq!(server.states(&one).await, [""; 0]);
+    server.finish().await;
+}
+
+#[tokio::test]
+async fn parked_containers_and_starts_that_nobody_waits_for_are_evicted() {
+    let server = node_for(1).start().await;
+    let needy = server.deploy(json!({})).await;
+    let parked = server.deploy(json!({"standby": 1})).await;
+    server.await_states(&parked, &["parked"]).await;
+    server.invoke(&needy).await.expect(200);
+    assert_eq!(server.states(&parked).await, [""; 0]);
+    server.delete(&parked.path()).await.expect(204);
+
+    // A registry that never answers keeps a start in its pull.
+    let registry = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let pulling = json!({"image": format!("{}/silent:1", registry.local_addr().unwrap())});
+    let deaf = json!({"init_timeout": 300, "config": {"TEST_NEVER_LISTEN": "1"}});
+    for fields in [deaf, pulling] {
+        let stuck = server.deploy(fields).await;
+        let call = server.invoke(&stuck).spawn();
+        server.await_states(&stuck, &["starting"]).await;
+        call.abort();
+        server.invoke(&needy).await.expect(200);
+        assert_eq!(server.states(&stuck).await, [""; 0]);
+    }
+    server.finish().await;
+}
+
+#[tokio::test]
+async fn busy_functions_starve_neither_another_nor_a_larger_one() {
+    let server = node_for(2).start().await;
+    let busy = [
+        server.deploy(json!({})).await,
+        server.deploy(json!({})).await,
+    ];
+    let small = server.deploy(json!({})).await;
+    let large = server.deploy(json!({"memory": 256})).await;
+    let done = Cell::new(false);
+    let hammer = async |function| {
+        while !done.get() {
+            server.invoke(function).test("Sleep", 30).await.expect(200);
+        }
+    };
+    let latecomers = async {
+        for latecomer in [&small, &large] {
+            for function in &busy {
+                server.await_states(function, &["busy"]).await;
+            }
+            server.invoke(latecomer).await.expect(200);
+        }
+        done.set(true);
+    };
+    tokio::join!(
+        join_all(busy.iter().cycle().take(6).map(hammer)),
+        latecomers
+    );
+    server.finish().await;
+}
+
+#[tokio::test]
+async fn without_blocking_a_full_node_refuses_before_the_body_and_an_idle_one_never_refuses() {
+    let server = node_for(1)
+        .env("FN_ENABLE_NB_RESOURCE_TRACKER", true)
+        .start()
+        .await;
+    let (one, other) = (
+        server.deploy(json!({})).await,
+        server.deploy(json!({})).await,
+    );
+    for function in [&one, &other, &one] {
+        server.invoke(function).await.expect(200);
+    }
+    let held = server.invoke(&one).hold();
+    server.await_states(&one, &["busy"]).await;
+    assert_busy(server.invoke(&other).await, "no room");
+
+    // Had the server begun to read the body, it would say 100 Continue.
+    let mut client = BufReader::new(TcpStream::connect(server.address()).await.unwrap());
+    let head = "Host: localhost\r\nContent-Length: 5\r\nExpect: 100-continue";
+    let request = format!("POST /invoke/{} HTTP/1.1\r\n{head}\r\n\r\n", one.id);
+    client.write_all(request.as_bytes()).await.unwrap();
+    let mut status = String::new();
+    within("a status", client.read_line(&mut status))
+        .await
+        .unwrap();
+    assert_contains(status, " 503 ");
+    held.release().await.expect(200);
+    server.finish().await;
+}
