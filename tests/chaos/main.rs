@@ -1,0 +1,9 @@
+//! Faults under load, against real Docker. They are slow, so only `make chaos` runs them.
+//!
+//! Each scenario must recover unaided, leave no answered call unrecorded, and leak nothing.
+#![allow(clippy::unwrap_used)]
+
+mod calls;
+mod load;
+#[path = "../e2e/support/mod.rs"]
+mod support;
