@@ -104,8 +104,8 @@ impl Environment {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        let _entry = self.node.update(|state, now| {
-            state.scheduler.remove_pool(self.pool, now);
+        let _entry = self.node.update(|state, _| {
+            state.scheduler.remove_pool(self.pool);
             state.pools.remove(&self.pool)
         });
     }

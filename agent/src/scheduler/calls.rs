@@ -50,9 +50,7 @@ impl Scheduler {
         let call = CallKey(self.next_key());
         let deadline = now + self.settings.queue.timeout;
         let function = self.function(key);
-        if function.queue.is_empty() {
-            function.pace.congestion_began(now);
-        }
+
         function.queue.push_back(Waiter {
             call,
             arrived: now,

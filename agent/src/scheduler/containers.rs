@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    Action, ContainerKey, FunctionKey, Owner, Refusal, Scheduler,
+    Action, CallKey, ContainerKey, FunctionKey, Owner, Refusal, Scheduler,
     state::{Container, Function, Phase},
 };
 
@@ -59,7 +59,7 @@ impl Scheduler {
         function.starting -= 1;
         function.available.push(key);
         function.pace.observe_start(kind, now - began);
-        function.pace.congestion_began(now);
+
         self.serve_waiters(key, owner, Some((kind, began)), now);
         self.wake_by(now + super::timers::REPLAN_INTERVAL);
     }
@@ -157,6 +157,8 @@ impl Scheduler {
                 };
                 function.members.retain(|&member| member != key);
                 function.available.retain(|&member| member != key);
+                self.last_key += 1;
+                function.gave_way_at = CallKey(self.last_key);
                 function.starting -= usize::from(matches!(previous, Phase::Starting(_)));
                 function.closing += usize::from(next == Phase::Closing);
                 function.closing -= usize::from(previous == Phase::Closing);

@@ -24,9 +24,10 @@ impl Scheduler {
         let mut order: Vec<FunctionKey> = self.waiting.iter().copied().collect();
         order.sort_by_key(|key| {
             let function = &self.functions[key];
+            let oldest = function.queue.front().map(|waiter| waiter.call);
             (
                 !function.members.is_empty(),
-                function.queue.front().map(|waiter| waiter.call),
+                oldest.max(Some(function.gave_way_at)),
             )
         });
         for key in order {
@@ -79,6 +80,7 @@ impl Scheduler {
             running_for: running.get(running.len() / 2).copied().unwrap_or_default(),
             has_parked: self.claimable(key).is_some(),
             cores: self.settings.cores,
+            tick: self.ticks,
             cpu_saturated: self.cpu_saturated,
         };
         function.pace.launches(&load, now)

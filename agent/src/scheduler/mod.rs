@@ -108,6 +108,7 @@ pub struct Scheduler {
     cpu_saturated: bool,
     draining: bool,
     last_key: u64,
+    ticks: u64,
     actions: Vec<Action>,
     wake_at: Option<Instant>,
 }
@@ -127,6 +128,7 @@ impl Scheduler {
             cpu_saturated: false,
             draining: false,
             last_key: 0,
+            ticks: 0,
             actions: Vec::new(),
             wake_at: None,
         }
@@ -164,7 +166,7 @@ impl Scheduler {
         };
         function.retired_at.get_or_insert(now);
         self.kept_hot.remove(&key);
-        self.drop_standby(key, now);
+        self.drop_standby(key);
         self.wake_by(now);
     }
 

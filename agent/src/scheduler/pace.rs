@@ -26,7 +26,8 @@ pub(super) struct Pace {
     cpu: Option<Duration>,
     cold_start: Option<Duration>,
     standby_start: Option<Duration>,
-    congested_since: Option<Instant>,
+    /// Since when every tick has found calls waiting, and the number of the latest such tick.
+    congestion: Option<(Instant, u64)>,
 }
 
 pub(super) struct Load {
@@ -38,6 +39,7 @@ pub(super) struct Load {
     pub running_for: Duration,
     pub has_parked: bool,
     pub cores: usize,
+    pub tick: u64,
     pub cpu_saturated: bool,
 }
 
@@ -52,6 +54,7 @@ impl Pace {
     }
 
     pub fn observe_start(&mut self, kind: StartKind, took: Duration) {
+        self.congestion = None;
         // The cap keeps one long pull from passing for the cost of every start.
         let took = took.min(Duration::from_secs(2));
         match kind {
@@ -60,8 +63,9 @@ impl Pace {
         }
     }
 
-    pub fn congestion_began(&mut self, now: Instant) {
-        self.congested_since = Some(now);
+    pub fn observe_waiting(&mut self, tick: u64, now: Instant) {
+        let unbroken = self.congestion.filter(|&(_, latest)| latest + 1 == tick);
+        self.congestion = Some((unbroken.map_or(now, |(since, _)| since), tick));
     }
 
     /// Whether calls are known to take longer than this.
@@ -81,11 +85,8 @@ impl Pace {
         let backlog = run.saturating_mul(load.demand as u32);
         let mut target = backlog.div_duration_f64(start.max(CHEAPEST_START)).ceil() as usize;
         // A short queue that never ends adds up too.
-        if load.starting == 0
-            && self
-                .congested_since
-                .is_some_and(|since| now - since >= CONGESTION)
-        {
+        let congested = |(since, latest)| latest == load.tick && now - since >= CONGESTION;
+        if load.starting == 0 && self.congestion.is_some_and(congested) {
             target = target.max(2 * present);
         }
         let computes = self.cpu.is_some_and(|cpu| cpu * MOSTLY_WAITING > run);

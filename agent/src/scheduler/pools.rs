@@ -36,7 +36,7 @@ impl Scheduler {
         self.wake_by(now);
     }
 
-    pub fn remove_pool(&mut self, key: PoolKey, now: Instant) {
+    pub fn remove_pool(&mut self, key: PoolKey) {
         for member in self
             .pools
             .remove(&key)
@@ -44,7 +44,6 @@ impl Scheduler {
             .unwrap_or_default()
         {
             self.remove(member, false);
-            self.wake_by(now);
         }
     }
 
@@ -66,7 +65,7 @@ impl Scheduler {
                 standbys().min_by_key(|(owner, _)| (self.functions[owner].last_called, *owner));
             match oldest {
                 Some((owner, _)) if taken + size > self.settings.max_standby => {
-                    self.drop_standby(owner, now)
+                    self.drop_standby(owner)
                 }
                 _ => break,
             }
@@ -75,12 +74,12 @@ impl Scheduler {
         self.function(key).pool = Some(pool);
     }
 
-    pub(super) fn drop_standby(&mut self, key: FunctionKey, now: Instant) {
+    pub(super) fn drop_standby(&mut self, key: FunctionKey) {
         let function = self.function(key);
         if function.policy.pool.is_none()
             && let Some(pool) = function.pool.take()
         {
-            self.remove_pool(pool, now);
+            self.remove_pool(pool);
         }
     }
 

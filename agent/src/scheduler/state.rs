@@ -37,6 +37,9 @@ pub(super) struct Function {
     pub available: Vec<ContainerKey>,
     /// Containers that are finishing their last calls.
     pub closing: usize,
+    /// Its place among the calls, as of when it last lost a container. A function that gave way goes
+    /// to the back of the line, however old its backlog.
+    pub gave_way_at: CallKey,
     pub pace: Pace,
     pub backoff: Backoff,
     pub last_called: Instant,
@@ -53,6 +56,7 @@ impl Function {
             starting: 0,
             available: Vec::new(),
             closing: 0,
+            gave_way_at: CallKey(0),
             pace: Pace::default(),
             backoff: Backoff::default(),
             last_called: now,

@@ -11,7 +11,10 @@ pub(super) const REPLAN_INTERVAL: Duration = Duration::from_millis(10);
 impl Scheduler {
     pub fn tick(&mut self, now: Instant) {
         self.wake_at = None;
+        self.ticks += 1;
+        let tick = self.ticks;
         for function in self.waiting.clone() {
+            self.function(function).pace.observe_waiting(tick, now);
             self.expire_waiters(function, now);
         }
         // Least recently used first, so that a minimum keeps the containers that are in use.

@@ -1,0 +1,5 @@
+//! The scheduler in a simulated world: a clock that jumps, and an engine that fails on request.
+
+mod random;
+mod scenarios;
+mod world;

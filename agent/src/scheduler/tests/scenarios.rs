@@ -1,0 +1,294 @@
+//! One test for each of the scheduler's policies.
+
+use std::time::Duration;
+
+use super::world::*;
+use crate::{
+    Busy, StartKind,
+    scheduler::{ContainerState::*, *},
+};
+
+fn world(memory_mib: u64) -> World {
+    World::new(settings(memory_mib), 0)
+}
+
+fn grant(world: &World, call: usize) -> Grant {
+    match world.outcome(call) {
+        Some(Outcome::Ran(grant)) => grant,
+        other => panic!("the call did not run: {other:?}"),
+    }
+}
+
+fn wait(world: &World, call: usize) -> Duration {
+    grant(world, call);
+    world.calls[call].outcome.unwrap().0 - world.calls[call].arrived
+}
+
+/// Makes one short call, and lets a second pass.
+fn warm(world: &mut World, function: FunctionKey) -> Grant {
+    let call = world.call(function, ms(1));
+    world.pass(ms(1000));
+    grant(world, call)
+}
+
+#[test]
+fn a_container_is_parked_released_frozen_reused_and_reaped() {
+    let mut world = world(1024);
+    let function = world.register(Policy {
+        standby: 1,
+        ..policy(128)
+    });
+    world.pass(ms(1000));
+    assert_eq!(
+        (world.count(Parked), world.scheduler.used()),
+        (1, memory(4))
+    );
+    assert_eq!(warm(&mut world, function).start, StartKind::Standby);
+    assert_eq!((world.count(Frozen), world.count(Parked)), (1, 1));
+    assert_eq!(warm(&mut world, function).start, StartKind::Hot);
+    world.pass(ms(30_000));
+    assert_eq!(
+        (world.scheduler.used(), world.scheduler.wake_at()),
+        (memory(4), None)
+    );
+}
+
+#[test]
+fn the_standby_cap_drops_the_least_recently_used() {
+    let mut world = World::new(
+        Settings {
+            max_standby: 2,
+            ..settings(1024)
+        },
+        0,
+    );
+    let mut deploy = || {
+        let function = world.register(Policy {
+            standby: 1,
+            ..policy(128)
+        });
+        world.pass(ms(1000));
+        function
+    };
+    let [first, _, third] = [deploy(), deploy(), deploy()];
+    assert_eq!(world.count(Parked), 2);
+    assert_eq!(warm(&mut world, first).start, StartKind::Cold);
+    assert_eq!(warm(&mut world, third).start, StartKind::Standby);
+}
+
+#[test]
+fn a_quick_function_gets_a_few_containers_however_many_callers_wait() {
+    let mut world = world(16_384);
+    let function = world.register(policy(128));
+    world.load(function, 64, Duration::from_micros(200), ms(2000));
+    world.pass(ms(3000));
+    assert!(
+        (2..=4).contains(&world.created),
+        "{} containers",
+        world.created
+    );
+}
+
+#[test]
+fn a_burst_of_quick_calls_is_served_by_the_standby_alone() {
+    let mut world = world(16_384);
+    let function = world.register(Policy {
+        standby: 1,
+        ..policy(128)
+    });
+    world.pass(ms(1000));
+    let calls: Vec<usize> = (0..100)
+        .map(|_| world.call(function, Duration::from_micros(200)))
+        .collect();
+    world.pass(ms(100));
+    assert!(
+        calls
+            .iter()
+            .all(|&call| grant(&world, call).container == grant(&world, 0).container)
+    );
+    assert_eq!(world.created, 1);
+}
+
+#[test]
+fn a_function_that_sleeps_gets_a_container_for_each_caller() {
+    for (callers, run) in [(20, ms(1000)), (2, ms(100)), (30, ms(10))] {
+        let mut world = world(16_384);
+        let function = world.register(policy(128));
+        world.load(function, callers, run, ms(6000));
+        world.pass(ms(5000));
+        assert_eq!(
+            (world.created, world.scheduler.waiting_calls()),
+            (callers, 0),
+            "{run:?}"
+        );
+    }
+}
+
+#[test]
+fn eviction_takes_the_least_recently_used_and_no_more_than_it_needs() {
+    let mut world = world(388);
+    world.register(Policy {
+        standby: 1,
+        ..policy(128)
+    });
+    let [a, b, c, d] = [(); 4].map(|()| world.register(policy(128)));
+    world.pass(ms(1000));
+    let [_, of_b, _, _] = [a, b, c, a].map(|function| warm(&mut world, function).container);
+    warm(&mut world, d);
+    assert_eq!(world.evicted, [of_b]);
+}
+
+#[test]
+fn a_start_that_no_call_waits_for_is_evicted() {
+    let mut world = world(128);
+    let [abandoned, wanted] = [(); 2].map(|()| world.register(policy(128)));
+    let call = world.call(abandoned, ms(1));
+    let waiting = world.call(wanted, ms(1));
+    world.pass(ms(50));
+    assert_eq!(world.evicted, []);
+    world.cancel(call);
+    world.pass(ms(20));
+    assert_eq!(world.evicted.len(), 1);
+    world.pass(ms(500));
+    assert_eq!(grant(&world, waiting).start, StartKind::Cold);
+}
+
+#[test]
+fn a_busy_function_does_not_starve_another_nor_small_ones_a_large_one() {
+    for (small_functions, large_mib) in [(1, 128), (4, 512)] {
+        let mut world = world(512);
+        for _ in 0..small_functions {
+            let function = world.register(policy(128));
+            world.load(function, 40, ms(50), ms(20_000));
+        }
+        world.pass(ms(3000));
+        let late = world.register(policy(large_mib));
+        let call = world.call(late, ms(1));
+        world.pass(ms(3000));
+        assert!(wait(&world, call) < ms(1500), "{:?}", wait(&world, call));
+    }
+}
+
+#[test]
+fn two_busy_functions_share_a_full_node_without_churn() {
+    let mut world = world(512);
+    let functions = [(); 2].map(|()| world.register(policy(128)));
+    for function in functions {
+        world.load(function, 20, ms(50), ms(20_000));
+        world.pass(ms(2000));
+    }
+    world.pass(ms(10_000));
+    assert_eq!(
+        functions.map(|function| world.scheduler.functions[&function].members.len()),
+        [2, 2]
+    );
+    assert_eq!(world.created, 6);
+}
+
+#[test]
+fn the_queue_is_bounded_in_length_and_in_time() {
+    let mut settings = settings(1024);
+    settings.queue.max_waiting_per_function = 2;
+    settings.queue.timeout = ms(100);
+    let mut world = World::new(settings, 0);
+    let function = world.register(Policy {
+        max_containers: 1,
+        ..policy(128)
+    });
+    let [first, second, third] = [(); 3].map(|()| world.call(function, ms(5000)));
+    assert_eq!(
+        world.outcome(third),
+        Some(Outcome::Refused(Refusal::Busy(Busy::QueueFull)))
+    );
+    // The start takes 205 ms, and is not held against either call.
+    world.pass(ms(290));
+    assert_eq!(
+        (grant(&world, first).startup, world.outcome(second)),
+        (ms(205), None)
+    );
+    world.pass(ms(30));
+    assert_eq!(
+        world.outcome(second),
+        Some(Outcome::Refused(Refusal::Busy(Busy::WaitedTooLong(ms(
+            100
+        )))))
+    );
+}
+
+#[test]
+fn a_non_blocking_node_refuses_only_what_it_has_no_room_for() {
+    let mut settings = settings(256);
+    settings.queue.non_blocking = true;
+    let mut world = World::new(settings, 0);
+    let [idle, busy] = [(); 2].map(|()| world.register(policy(128)));
+    warm(&mut world, idle);
+    let [first, second, third] = [(); 3].map(|()| world.call(busy, ms(5000)));
+    assert_eq!(
+        world.outcome(third),
+        Some(Outcome::Refused(Refusal::Busy(Busy::NoRoom)))
+    );
+    world.pass(ms(2000));
+    assert_ne!(
+        grant(&world, first).container,
+        grant(&world, second).container
+    );
+}
+
+#[test]
+fn a_minimum_outlives_its_idle_timeout_and_yields_only_to_a_starving_function() {
+    let mut world = world(256);
+    let kept = world.register(Policy {
+        min_containers: 2,
+        ..policy(128)
+    });
+    world.pass(ms(100_000));
+    assert_eq!(
+        (world.count(Frozen), warm(&mut world, kept).start),
+        (2, StartKind::Hot)
+    );
+    let other = world.register(policy(128));
+    warm(&mut world, other);
+    world.pass(ms(3000));
+    assert_eq!(world.scheduler.functions[&kept].members.len(), 2);
+}
+
+#[test]
+fn failing_starts_back_off_and_spare_a_shared_pool() {
+    let mut world = world(1024);
+    let pool = world.tell(|scheduler, now| scheduler.add_pool(2, memory(128), now));
+    let function = world.register(Policy {
+        pool: Some(pool),
+        ..policy(128)
+    });
+    world.broken.insert(function);
+    world.pass(ms(1000));
+    for _ in 0..1000 {
+        let call = world.call(function, ms(1));
+        world.pass(ms(10));
+        assert!(world.scheduler.pool_level(pool).0 > 0);
+        assert!(
+            call < 50
+                || world.outcome(call - 50)
+                    == Some(Outcome::Refused(Refusal::StartFailed(function)))
+        );
+    }
+    assert!(world.created < 12, "{} containers", world.created);
+}
+
+#[test]
+fn a_shared_pool_grows_with_demand_and_shrinks_back() {
+    let mut world = world(16_384);
+    let pool = world.tell(|scheduler, now| scheduler.add_pool(1, memory(128), now));
+    world.pass(ms(1000));
+    for _ in 0..3 {
+        let function = world.register(Policy {
+            pool: Some(pool),
+            ..policy(128)
+        });
+        world.call(function, ms(1));
+    }
+    world.pass(ms(3000));
+    assert_eq!(world.scheduler.pool_level(pool), (3, 3));
+    world.pass(ms(30_000));
+    assert_eq!(world.scheduler.pool_level(pool), (1, 1));
+}
