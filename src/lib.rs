@@ -4,11 +4,15 @@
 
 pub mod api;
 pub mod catalog;
+pub mod cli;
+pub mod events;
 pub mod gateway;
 pub mod http_error;
 pub mod invoker;
 pub mod model;
+pub mod packages;
 pub mod server;
 pub mod settings;
 pub mod store;
 pub mod syslog;
+pub mod telemetry;

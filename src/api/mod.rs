@@ -2,11 +2,14 @@
 
 mod apps;
 mod calls;
+mod dashboard;
 mod description;
 mod extract;
 mod fallback;
 mod functions;
+mod metrics;
 mod paging;
+mod queue;
 mod revisions;
 mod root;
 mod status;
@@ -17,13 +20,15 @@ use axum::Router;
 pub use status::Authorized;
 use utoipa_axum::router::OpenApiRouter;
 
-use crate::{catalog::Catalog, store::Store};
+use crate::{catalog::Catalog, events::Events, store::Store, telemetry::Telemetry};
 
 #[derive(Clone)]
 pub struct Api {
     pub catalog: Catalog,
     pub store: Store,
     pub agent: Agent,
+    pub events: Events,
+    pub telemetry: Telemetry,
     /// The base of the computed endpoints. Without one, it is taken from each request's `Host`.
     pub public_url: Option<String>,
     pub tls: bool,
@@ -37,9 +42,13 @@ pub fn router(api: Api) -> Router {
         .merge(revisions::routes())
         .merge(triggers::routes())
         .merge(calls::routes())
+        .merge(queue::routes())
         .merge(status::routes())
+        .merge(metrics::routes())
         .split_for_parts();
     let paths = declared.paths.paths.keys().cloned().collect();
-    let router = router.route("/openapi.json", description::serve(declared));
+    let router = router
+        .route("/openapi.json", description::serve(declared))
+        .merge(dashboard::routes());
     fallback::add(router, paths).with_state(api)
 }

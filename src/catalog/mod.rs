@@ -7,6 +7,7 @@ mod apps;
 mod functions;
 mod resolve;
 mod routes;
+pub mod sources;
 mod state;
 mod target;
 mod triggers;
@@ -17,7 +18,7 @@ use agent::Agent;
 use http::StatusCode;
 use parking_lot::RwLock;
 use rusqlite::Connection;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 
 use self::state::State;
 pub use self::{resolve::Route, target::Target, triggers::TriggerFilter};
@@ -44,6 +45,8 @@ struct Shared {
     config: CatalogConfig,
     state: RwLock<State>,
     turn: Arc<Mutex<()>>,
+    /// Ticks after every attempt at a change.
+    changes: watch::Sender<()>,
 }
 
 /// Which part of a list, in order of names, is wanted.
@@ -81,6 +84,7 @@ impl Catalog {
             config,
             state: RwLock::new(state),
             turn: Arc::default(),
+            changes: watch::Sender::new(()),
         }));
         {
             let mut state = catalog.0.state.write();
@@ -99,9 +103,12 @@ impl Catalog {
     {
         let turn = self.0.turn.clone().lock_owned().await;
         let change = change(self.clone());
+        let changes = self.0.changes.clone();
         let task = tokio::spawn(async move {
             let _turn = turn;
-            change.await
+            let outcome = change.await;
+            changes.send_replace(());
+            outcome
         });
         task.await.map_err(HttpError::internal)?
     }

@@ -38,7 +38,7 @@ pub struct Peer {
 }
 
 impl Gateway {
-    pub fn new(catalog: Catalog, invoker: Invoker) -> Self {
+    pub fn new(catalog: Catalog, invoker: Invoker, _: crate::events::Events) -> Self {
         Self { catalog, invoker }
     }
 

@@ -58,10 +58,10 @@ impl Invoker {
     /// The reply cannot be read to its end before the call's record is committed.
     pub async fn call(
         &self,
-        invocation: Invocation<impl RequestBody>,
+        mut invocation: Invocation<impl RequestBody>,
         kind: CallKind,
     ) -> Result<Reply, HttpError> {
-        let end = Recorder::new(self.store.clone(), &invocation, kind, None);
+        let end = Recorder::new(self.store.clone(), &mut invocation, kind, None);
         let Invocation {
             id,
             target,
@@ -82,11 +82,14 @@ impl Invoker {
 
     /// Returns once a container has taken the call and its body, and the call is recorded as running.
     /// It then runs to its end, and its reply is thrown away.
-    pub async fn detach(&self, invocation: Invocation<impl RequestBody>) -> Result<(), HttpError> {
+    pub async fn detach(
+        &self,
+        mut invocation: Invocation<impl RequestBody>,
+    ) -> Result<(), HttpError> {
         let (on_placed, placed) = oneshot::channel();
         let end = Recorder::new(
             self.store.clone(),
-            &invocation,
+            &mut invocation,
             CallKind::Detached,
             Some(on_placed),
         );

@@ -9,11 +9,13 @@ use super::Invocation;
 use crate::{
     model::{Call, CallKind, CallStatus, StartKind, Time},
     store::Store,
+    telemetry::CallWatch,
 };
 
 pub struct Recorder {
     store: Store,
     call: Call,
+    watch: CallWatch,
     /// Someone who waits to hear that the call is running, and on record as such.
     on_running: Option<oneshot::Sender<()>>,
 }
@@ -21,7 +23,7 @@ pub struct Recorder {
 impl Recorder {
     pub fn new<B>(
         store: Store,
-        invocation: &Invocation<B>,
+        invocation: &mut Invocation<B>,
         kind: CallKind,
         on_running: Option<oneshot::Sender<()>>,
     ) -> Self {
@@ -44,9 +46,11 @@ impl Recorder {
             peak_memory_bytes: None,
             cpu_us: None,
         };
+        let watch = CallWatch::begin(&invocation.target, &mut invocation.headers);
         Self {
             store,
             call,
+            watch,
             on_running,
         }
     }
@@ -81,11 +85,12 @@ impl CallEnd for Recorder {
             Err(CallError::Start(_)) => call.startup_us = micros(report.waited),
             _ => call.queue_us = micros(report.waited),
         }
-        (call.status, call.error) = match report.outcome {
+        (call.status, call.error) = match &report.outcome {
             Ok(()) => (CallStatus::Success, None),
             Err(CallError::Timeout) => (CallStatus::Timeout, None),
             Err(error) => (CallStatus::Error, Some(error.to_string())),
         };
+        self.watch.end(&call, &report.outcome);
         let id = call.id;
         self.store
             .record_call(call, report.log)

@@ -41,6 +41,8 @@ pub struct Settings {
     pub min_containers: u32,
     pub max_containers: u32,
     pub concurrency: u32,
+    /// Further attempts at an async call that failed.
+    pub retries: u32,
     pub config: Config,
 }
 
@@ -59,6 +61,7 @@ impl Settings {
             min_containers: 0,
             max_containers: 0,
             concurrency: 1,
+            retries: 2,
             config: Config::default(),
         }
     }
@@ -104,6 +107,7 @@ impl Settings {
             min_containers: field!(min_containers, input.min_containers, 1000),
             max_containers: field!(max_containers, input.max_containers, 10_000),
             concurrency: field!(concurrency, input.concurrency, 1000).max(1),
+            retries: field!(retries, input.retries, 100),
             config: self.config.merged(input.config.take())?,
         };
         require!(

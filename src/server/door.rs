@@ -35,7 +35,8 @@ pub struct BrowserGuard {
 
 /// The routes that anyone may use.
 fn is_public(path: &str) -> bool {
-    matches!(path, "/" | "/version" | "/status")
+    // The dashboard's files hold no data: the page asks for the token itself.
+    matches!(path, "/" | "/version" | "/status" | "/ui") || path.starts_with("/ui/")
 }
 
 impl Door {

@@ -24,10 +24,12 @@ use self::{
 };
 use crate::{
     api,
+    events::Events,
     gateway::Gateway,
     invoker::Invoker,
     settings::{LogDestination, Settings},
     syslog,
+    telemetry::Telemetry,
 };
 
 /// For what only remains to be sent at the very end: the errors of calls that were cut short, and
@@ -79,16 +81,26 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     let url = format!("{scheme}://{}", socket.local_addr()?);
     let max_connections = listener::make_room_for(http.max_connections);
 
+    let telemetry = Telemetry::start(settings.telemetry.config())?;
     let Some(parts) = Parts::start(settings, &signals.stop).await? else {
         tracing::info!("stopped while starting");
         return Ok(());
     };
+    let invoker = Invoker::new(parts.store.clone());
+    let events = Events::start(
+        parts.catalog.clone(),
+        invoker.clone(),
+        parts.store.clone(),
+        settings.events.config(),
+    );
     let routes = Routes {
-        gateway: Gateway::new(parts.catalog.clone(), Invoker::new(parts.store.clone())),
+        gateway: Gateway::new(parts.catalog.clone(), invoker, events.clone()),
         api: api::router(api::Api {
             catalog: parts.catalog.clone(),
             store: parts.store.clone(),
             agent: parts.agent.clone(),
+            events: events.clone(),
+            telemetry: telemetry.clone(),
             public_url: http.public_url(),
             tls: tls.is_some(),
         }),
@@ -103,7 +115,9 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     let connections = match listener::listen(socket) {
         Ok(listener) => Connections::accept(listener, protocol, max_connections),
         Err(error) => {
+            events.drain();
             parts.agent.shutdown(Duration::ZERO).await;
+            events.stop().await;
             parts.store.close().await;
             return Err(error);
         }
@@ -111,19 +125,22 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     tracing::info!(%url, version = %env!("CARGO_PKG_VERSION"), "listening");
 
     signals.stop.cancelled().await;
-    stop(
-        &parts,
-        &connections,
-        settings.calls.shutdown_timeout,
-        &signals,
-    )
-    .await;
+    let grace = settings.calls.shutdown_timeout;
+    stop(&parts, &events, &connections, grace, &signals).await;
+    telemetry.stop().await;
     Ok(())
 }
 
-async fn stop(parts: &Parts, connections: &Connections, grace: Duration, signals: &Signals) {
+async fn stop(
+    parts: &Parts,
+    events: &Events,
+    connections: &Connections,
+    grace: Duration,
+    signals: &Signals,
+) {
     tracing::info!(?grace, "stopping; signal again to end open calls now");
     let deadline = Instant::now() + grace;
+    events.drain();
     parts.agent.drain();
     let gently = async {
         let _ = timeout_at(deadline, connections.close()).await;
@@ -136,6 +153,7 @@ async fn stop(parts: &Parts, connections: &Connections, grace: Duration, signals
     }
     let _ = timeout(LAST_WORDS, connections.close()).await;
     connections.cut().await;
+    events.stop().await;
     parts.store.close().await;
     tracing::info!("stopped");
 }

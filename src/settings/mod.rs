@@ -4,6 +4,7 @@
 mod access;
 mod calls;
 mod containers;
+mod events;
 mod http;
 mod images;
 mod logging;
@@ -13,6 +14,7 @@ mod reference;
 mod sockets;
 mod sources;
 mod storage;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 mod unused;
@@ -53,6 +55,10 @@ pub struct Settings {
     pub images: images::Images,
     #[command(flatten, next_help_heading = "Socket directories")]
     pub sockets: Sockets,
+    #[command(flatten, next_help_heading = "Async calls, timers and messages")]
+    pub events: events::Events,
+    #[command(flatten, next_help_heading = "Metrics and traces")]
+    pub telemetry: telemetry::Telemetry,
     /// A line for each variable that is set but has no effect.
     #[arg(skip)]
     pub warnings: Vec<String>,

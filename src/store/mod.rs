@@ -9,6 +9,8 @@ pub mod definitions;
 mod directory;
 mod error;
 mod installation;
+pub mod packages;
+pub mod queue;
 mod readers;
 mod schema;
 mod sql;

@@ -21,6 +21,8 @@ const MIGRATIONS: &[&[&str]] = &[&[
     super::definitions::SCHEMA,
     include_str!("installation.sql"),
     include_str!("calls/schema.sql"),
+    include_str!("packages/schema.sql"),
+    include_str!("queue/schema.sql"),
 ]];
 
 const VERSION: u32 = MIGRATIONS.len() as u32;

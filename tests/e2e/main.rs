@@ -2,9 +2,15 @@
 #![allow(clippy::unwrap_used)]
 
 mod agent;
+mod cli;
 mod compatibility;
+mod dashboard;
 mod definitions;
 mod engine;
+mod environments;
+mod events;
+mod operating;
 mod records;
+mod runtimes;
 mod serving;
 mod support;

@@ -80,6 +80,9 @@ pub struct FunctionInput {
     /// Calls at once in one container. 0 restores the default, 1.
     #[schema(minimum = 0, maximum = 1000)]
     pub concurrency: Option<i64>,
+    /// Further attempts at an async call that failed. The default is 2.
+    #[schema(minimum = 0, maximum = 100)]
+    pub retries: Option<i64>,
     pub config: Option<VariablesPatch>,
     pub annotations: Option<AnnotationsPatch>,
     pub secrets: Option<VariablesPatch>,
