@@ -1,1 +1,22 @@
+//! The server and Docker: reaching it, images, networks, shared directories and leftovers.
 
+mod connection;
+mod directories;
+mod images;
+mod leftovers;
+mod networks;
+#[path = "../../../drivers/tests/docker/registry.rs"]
+mod registry;
+
+/// Runs a `docker` command when the test ends, however it ends.
+struct Finally(Vec<String>);
+
+fn finally(arguments: &[&str]) -> Finally {
+    Finally(arguments.iter().map(|word| (*word).to_owned()).collect())
+}
+
+impl Drop for Finally {
+    fn drop(&mut self) {
+        let _ = std::process::Command::new("docker").args(&self.0).output();
+    }
+}
