@@ -24,6 +24,7 @@ async fn the_request_is_wrapped_and_cannot_be_forged() {
         .header("Fn-Call-Id", "forged")
         .header("Fn-Invoke-Type", "detached")
         .header("Fn-Param-Id", "forged")
+        .header("X-Forwarded-For", "forged")
         .body("hello")
         .await
         .expect(200);
@@ -33,6 +34,7 @@ async fn the_request_is_wrapped_and_cannot_be_forged() {
 
     let headers = &report["headers"];
     let absent = || Value::Null;
+    let only_on_fn = || target.differs(json!(["forged"]), absent());
     let expected = [
         ("fn-intent", json!(["httprequest"])),
         ("fn-http-method", json!(["PATCH"])),
@@ -42,15 +44,16 @@ async fn the_request_is_wrapped_and_cannot_be_forged() {
         ("fn-http-h-x-twice", json!(["one", "two"])),
         ("fn-http-h-authorization", json!(["Basic dTpw"])),
         ("fn-http-h-content-length", json!(["5"])),
-        ("fn-http-h-fn-intent", json!(["forged"])),
+        ("fn-http-h-fn-intent", only_on_fn()),
         ("fn-http-h-content-type", absent()),
         ("fn-http-h-keep-alive", absent()),
         ("fn-http-h-host", absent()),
         ("x-twice", absent()),
         ("authorization", absent()),
+        ("fn-http-h-fn-param-id", only_on_fn()),
         (
-            "fn-http-h-fn-param-id",
-            target.differs(json!(["forged"]), absent()),
+            "fn-http-h-x-original-forwarded-for",
+            target.differs(absent(), json!(["forged"])),
         ),
     ];
     for (name, values) in expected {
@@ -58,7 +61,7 @@ async fn the_request_is_wrapped_and_cannot_be_forged() {
     }
     let caller = &headers["fn-http-h-x-forwarded-for"][0];
     match target.kind {
-        Kind::Fn => assert_eq!(*caller, absent()),
+        Kind::Fn => assert_eq!(caller, "forged"),
         Kind::Fnserver => assert!(text(caller).parse::<std::net::IpAddr>().is_ok(), "{caller}"),
     }
 
