@@ -1,7 +1,8 @@
-//! The requests to stop: SIGTERM and Ctrl-C.
+//! The requests to stop: SIGTERM, Ctrl-C, and the closing of the terminal.
 
-use std::io;
+use std::{fs, io};
 
+use futures_util::future::select_all;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -13,21 +14,32 @@ pub struct Signals {
 }
 
 impl Signals {
-    /// From here on neither signal kills the process, so cleaning up is never cut short.
+    /// From here on none of them kills the process, so cleaning up is never cut short.
     pub fn catch() -> io::Result<Self> {
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut caught = vec![
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        ];
+        // Catching it would undo `nohup`.
+        if !ignores_hangup() {
+            caught.push(signal(SignalKind::hangup())?);
+        }
         let (stop, hurry) = (CancellationToken::new(), CancellationToken::new());
         let stages = [stop.clone(), hurry.clone()];
         tokio::spawn(async move {
             for stage in stages {
-                tokio::select! {
-                    _ = terminate.recv() => {}
-                    _ = interrupt.recv() => {}
-                }
+                select_all(caught.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
                 stage.cancel();
             }
         });
         Ok(Self { stop, hurry })
     }
+}
+
+fn ignores_hangup() -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    // The lowest bit is signal 1, SIGHUP.
+    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok())
+        .is_some_and(|mask| mask & 1 == 1)
 }

@@ -20,6 +20,7 @@ async fn the_servers_image_serves_under_compose_and_fn_start_or_names_the_missin
 
     under_compose(&image.name).await;
     under_fn_start(&image.name).await;
+    with_a_noexec_tmp(&image.name).await;
     with_a_mount_missing(&image.name).await;
 }
 
@@ -146,6 +147,33 @@ async fn under_fn_start(image: &str) {
     );
     let log = run(&mut docker_command(&["logs", &name])).await.stderr;
     assert!(!log.contains("WARN") && !log.contains("ERROR"), "{log}");
+}
+
+/// The sockets then go in the data directory. The server listens only if a call gets through there.
+async fn with_a_noexec_tmp(image: &str) {
+    let name = unique("fnserver-test");
+    let _clean_up = CleanUp(vec![
+        docker_command(&["stop", "--time=60", &name]),
+        docker_command(&["rm", "--force", "--volumes", &name]),
+    ]);
+    docker(&[
+        "run",
+        "--detach",
+        &format!("--name={name}"),
+        "--network=none",
+        "--tmpfs=/tmp:noexec",
+        "--env=FN_IOFS_PATH=",
+        "--env=FN_HOST=127.0.0.1",
+        &socket_mount(),
+        image,
+    ])
+    .await;
+    eventually("the server to listen", async || {
+        let log = run(&mut docker_command(&["logs", &name])).await.stderr;
+        assert!(!log.contains("ERROR"), "{log}");
+        log.contains("listening")
+    })
+    .await;
 }
 
 async fn with_a_mount_missing(image: &str) {

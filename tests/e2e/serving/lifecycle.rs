@@ -6,7 +6,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use tokio::net::TcpStream;
+use tokio::{net::TcpStream, process::Command};
 
 use super::wire::Wire;
 use crate::support::*;
@@ -58,7 +58,8 @@ async fn the_timeout_or_a_second_signal_ends_open_calls_and_still_cleans_up() {
             server.signal(Signal::SIGINT);
             stops_accepting(&server).await;
         }
-        let cut_short = endless.await.unwrap().expect(503);
+        let cut_short = endless.await.unwrap();
+        let cut_short = cut_short.expect_error(502, "the server stopped");
         assert!(server.exited().await.success());
         assert_eq!(server.containers().await, [""; 0]);
         assert_eq!(fs::read_dir(server.iofs()).unwrap().count(), 0);
@@ -111,6 +112,45 @@ async fn a_signal_during_start_up_leaves_nothing_behind() {
         assert_eq!(installation(), None);
         let ours = format!("--filter=label=fnserver.installation={id}");
         assert_eq!(docker(&["ps", "--all", "--quiet", &ours]).await, "");
+    }
+}
+
+#[tokio::test]
+async fn closing_the_terminal_stops_the_server_cleanly_except_under_nohup() {
+    for (disposition, stops) in [
+        ("--default-signal=HUP", true),
+        ("--ignore-signal=HUP", false),
+    ] {
+        let (home, port) = (tempfile::tempdir().unwrap(), free_port());
+        let mut server = Command::new("env")
+            .args([disposition, env!("CARGO_BIN_EXE_fnserver")])
+            .args([
+                "--iofs-path=.",
+                "--log-level=error",
+                &format!("--port={port}"),
+            ])
+            .current_dir(&home)
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
+        let pid = Pid::from_raw(server.id().unwrap() as i32);
+        let api = Api::at(&format!("http://127.0.0.1:{port}"), None);
+        eventually("the server to answer", async || {
+            api.get("/version").try_send().await.is_ok()
+        })
+        .await;
+
+        kill(pid, Signal::SIGHUP).unwrap();
+        if !stops {
+            api.get("/status").await.expect(200);
+            kill(pid, Signal::SIGTERM).unwrap();
+        }
+        assert!(within("the exit", server.wait()).await.unwrap().success());
+        let left = fs::read_dir(&home).unwrap().flatten();
+        assert_eq!(
+            left.map(|entry| entry.file_name()).collect::<Vec<_>>(),
+            ["data"]
+        );
     }
 }
 
