@@ -36,7 +36,7 @@ async fn bad_requests_get_json_errors_that_name_the_cause() {
         (&format!("{path}/revisions/x"), 400, "`x`"),
         (&format!("{path}/rollback"), 405, "Method not allowed: GET"),
         ("/v2/nothing/", 404, "Path not found: GET /v2/nothing/"),
-        ("//", 404, "Path not found: GET //"),
+        ("//example.com/", 404, "Path not found: GET //example.com/"),
     ] {
         server.get(path).await.expect_error(status, cause);
     }
