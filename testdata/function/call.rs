@@ -105,6 +105,10 @@ fn choose_body(request: &Request, connection: &mut Connection, call: u64) -> io:
         text(resources::open_files(count).to_string())
     } else if let Some(count) = request.number("threads") {
         text(resources::run_threads(count).to_string())
+    } else if request.has("buffer") {
+        let mut whole = Vec::new();
+        connection.copy_body(&mut whole)?;
+        Body::Bytes(whole)
     } else if request.has("skip-body") {
         Body::Filler(0)
     } else {

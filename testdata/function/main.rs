@@ -22,6 +22,7 @@
 //! |---|---|
 //! | `Test-Report: 1` | JSON about the process and the request: see `report.rs` |
 //! | `Test-Reply: TEXT` | That text |
+//! | `Test-Buffer: 1` | The echo, but only once the whole body has come, as FDKs do it |
 //! | `Test-Reply-Bytes: N` | N bytes |
 //! | `Test-Events: N` | N server-sent events, `Test-Interval: MS` apart |
 //! | `Test-Read: PATH` | The file's contents, or `error: …` |

@@ -1,0 +1,97 @@
+"""How the server's costs grow with functions, containers, records and time."""
+
+import argparse
+import time
+from pathlib import Path
+from statistics import median
+
+import wrk
+from client import Endpoint, settle, timed
+from report import markdown, number
+from scenarios import first_call
+from servers import Server, image, serve
+
+HEADINGS = ["Node", "Call, ms", "List page, ms", "Start-up, ms", "Memory, MiB", "Idle CPU, ms/s"]
+IDLE_SECONDS = 3
+STANDBY_CAP = 32
+
+
+def row(label: str, server: Server, function: Endpoint, listing: str, restart: bool) -> list[str]:
+    first_call(function)
+    settle()
+    call = wrk.run(function, 1, 2).median_ms
+    page = median(timed(lambda: server.api("GET", listing)) for _ in range(21))
+    memory = server.memory_mib()
+    settle()
+    before = server.cpu_ms()
+    time.sleep(IDLE_SECONDS)
+    idle = max(0, server.cpu_ms() - before) / IDLE_SECONDS
+    start_up = ""
+    if restart:
+        server.stop()
+        start_up = number(server.start())
+    return [label, number(call), number(page), start_up, number(memory), f"{idle:.2f}"]
+
+
+def functions(binary: Path, echo: str) -> list[list[str]]:
+    rows, deployed = [], 0
+    with serve(binary) as server:
+        app_id = server.create_app()
+        for count in (10, 1000, 10_000):
+            function = [server.deploy(app_id, image=echo) for _ in range(count - deployed)][-1]
+            deployed = count
+            server.await_containers(min(count, STANDBY_CAP), "parked")
+            listing = f"/v2/fns?app_id={app_id}&per_page=100"
+            rows.append(row(f"{count:,} functions", server, function, listing, restart=True))
+    return rows
+
+
+def containers(binary: Path, echo: str) -> list[list[str]]:
+    with serve(binary) as server:
+        function = server.deploy(image=echo, memory=32, min_containers=200)
+        server.await_containers(200, "idle", "frozen")
+        return [row("200 hot containers", server, function, "/v2/containers", restart=False)]
+
+
+def records(binary: Path, echo: str) -> list[list[str]]:
+    with serve(binary) as server:
+        function, made = server.deploy(image=echo), 0
+        while made < 1_000_000:
+            made += wrk.run(function, 64, 5).calls
+        listing = function.path.replace("/invoke/", "/v2/fns/") + "/calls?per_page=100"
+        label = f"1,000,000 records ({server.database_mib():.0f} MiB)"
+        return [row(label, server, function, listing, restart=True)]
+
+
+def soak(binary: Path, echo: str, minutes: int) -> list[list[str]]:
+    """Steady calls that each log a line, and an update every minute."""
+    rows = [["Minute", "Memory, MiB", "Descriptors", "Database, MiB"]]
+    with serve(binary, FN_MAX_CALL_RECORDS="100000") as server:
+        function = server.deploy(image=echo)
+        load = wrk.start(function, 8, 60 * minutes + 2, header="Test-Log: a line", pause_ms=3)
+        for minute in range(1, minutes + 1):
+            time.sleep(30)
+            path = function.path.replace("/invoke/", "/v2/fns/")
+            server.api("PUT", path, {"config": {"MINUTE": str(minute)}})
+            time.sleep(30)
+            figures = [minute, server.memory_mib(), server.descriptors(), server.database_mib()]
+            rows.append([number(figure) for figure in figures])
+        print(f"{wrk.finish(load).calls:,} calls, none failed")
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("server", type=Path)
+    parser.add_argument("--soak", type=int, metavar="MINUTES", help="run the soak alone")
+    options = parser.parse_args()
+    echo = image("testdata/function")
+    if options.soak:
+        print(markdown(soak(options.server, echo, options.soak)))
+    else:
+        parts = (functions, containers, records)
+        print(markdown([HEADINGS, *(row for part in parts for row in part(options.server, echo))]))
+
+
+if __name__ == "__main__":
+    main()

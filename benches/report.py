@@ -1,0 +1,71 @@
+"""The figures as a Markdown table and as a chart."""
+
+from html import escape
+
+from scenarios import Figures
+
+LABELS = {
+    "first_ms": "First call, no process running (fnserver: standby), ms",
+    "cold_ms": "First call, no standby, ms",
+    "burst_ms": "100 calls at once, no process running, ms",
+    "sleepers_ms": "20 one-second calls at once, no process running, ms",
+    "frozen_ms": "Call after 200 ms idle, ms",
+    "frozen_non_root_ms": "The same, server not root, ms",
+    "one_ms": "1 connection, median, ms",
+    "eight_per_second": "8 connections, calls a second",
+    "many_per_second": "64 connections, calls a second",
+    "many_p99_ms": "64 connections, p99, ms",
+    "large_ms": "10 MiB echo, ms",
+    "peak_mib": "Server's peak memory at 64 connections, MiB",
+    "python_image_ms": "First call of a Python image (fnserver: standby), ms",
+    "package_first_ms": "First call of the same handler as a package, ms",
+    "package_total_ms": "From a new package to its first answer, ms",
+    "backlog_per_second": "Backlog of 100,000 async calls, drained a second",
+    "backlog_early_mib": "Memory after a tenth of the backlog, MiB",
+    "backlog_peak_mib": "Peak memory over the whole backlog, MiB",
+}
+CHARTED = ["first_ms", "cold_ms", "frozen_ms", "one_ms", "many_per_second", "many_p99_ms"]
+COLOURS = {"fnserver": "#0b6bcb", "nginx": "#8a8f98", "Fn": "#d9730d", "Fn tuned": "#efb77e"}
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def markdown(rows: list[list[str]]) -> str:
+    rule = ["---"] + ["--:"] * (len(rows[0]) - 1)
+    return "\n".join(f"| {' | '.join(row)} |" for row in [rows[0], rule, *rows[1:]])
+
+
+def table(results: dict[str, Figures]) -> str:
+    rows = [["Scenario", *results]]
+    for key, label in LABELS.items():
+        cells = [number(figures[key]) if key in figures else "" for figures in results.values()]
+        if any(cells):
+            rows.append([label, *cells])
+    return markdown(rows)
+
+
+def chart(results: dict[str, Figures]) -> str:
+    """Bars on a linear scale of its own for each scenario."""
+    shapes, y = [], 10
+    for key in CHARTED:
+        bars = {name: figures[key] for name, figures in results.items() if key in figures}
+        better = "more" if key.endswith("per_second") else "less"
+        y += 24
+        title = escape(f"{LABELS[key]} ({better} is better)")
+        shapes.append(f'<text x="12" y="{y}" font-weight="bold">{title}</text>')
+        for name, value in bars.items():
+            y += 18
+            width = round(max(1, 520 * value / max(bars.values())))
+            shapes.append(
+                f'<text x="84" y="{y}" text-anchor="end">{name}</text>'
+                f'<rect x="92" y="{y - 11}" width="{width}" height="13" fill="{COLOURS[name]}"/>'
+                f'<text x="{98 + width}" y="{y}">{number(value)}</text>'
+            )
+        y += 6
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 690 {y + 12}" width="690" '
+        'font-family="sans-serif" font-size="13">\n'
+        '<rect width="100%" height="100%" fill="white"/>\n' + "\n".join(shapes) + "\n</svg>\n"
+    )
