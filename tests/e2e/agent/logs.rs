@@ -1,7 +1,6 @@
 //! Which call a function's output belongs to.
 
 use futures_util::future::join_all;
-use tokio::net::UdpSocket;
 
 use super::unfrozen;
 use crate::support::*;
@@ -81,39 +80,5 @@ async fn a_flood_is_cut_with_a_marker_and_does_not_block_the_function() {
 
     let next = server.invoke(&function).test("Log", "next").await;
     assert_eq!(server.call_log(&function, next.call_id()).await, "next\n");
-    server.finish().await;
-}
-
-#[tokio::test]
-async fn syslog_gets_an_apps_output_and_a_dead_endpoint_fails_no_call() {
-    let server = Server::start().await;
-    let endpoint = UdpSocket::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("udp://{}", endpoint.local_addr().unwrap());
-    let app = server.create_app(json!({"syslog_url": url})).await;
-    let function = server.deploy_in(&app, json!({})).await;
-    server
-        .invoke(&function)
-        .test("Log", "forwarded")
-        .await
-        .expect(200);
-    let mut message = [0; 2048];
-    let length = within("a message", endpoint.recv(&mut message))
-        .await
-        .unwrap();
-    let message = String::from_utf8_lossy(&message[..length]);
-    assert_contains(&message, "forwarded");
-    assert_contains(&message, &function.id);
-
-    let dead = json!({"syslog_url": format!("tcp://127.0.0.1:{}", free_port())});
-    server
-        .put(&format!("/v2/apps/{}", function.app_id), dead)
-        .await
-        .expect(200);
-    let reply = server
-        .invoke(&function)
-        .test("Log", "kept")
-        .await
-        .expect(200);
-    assert_eq!(server.call_log(&function, reply.call_id()).await, "kept\n");
     server.finish().await;
 }

@@ -65,8 +65,10 @@ impl Server {
         if let Some((uid, gid)) = settings.user {
             chown(&home, Some(uid), Some(gid)).unwrap();
             chown(&iofs, Some(uid), Some(gid)).unwrap();
-            // The build directory may be out of that user's reach.
-            fs::copy(BINARY, home.path().join("fnserver")).unwrap();
+            // The build directory may be out of that user's reach. Were the copy written here,
+            // another thread's fork could hold it open, and it could not be executed.
+            let copied = command("cp").arg(BINARY).arg(home.path()).status();
+            assert!(copied.unwrap().success());
         }
         let frugal = !settings.pure_defaults;
         let defaults = [
