@@ -1,6 +1,6 @@
 //! Extractors whose rejections are JSON errors, like every other.
 
-use std::convert::Infallible;
+use std::{collections::BTreeMap, convert::Infallible};
 
 use axum::{
     body::Body,
@@ -11,6 +11,7 @@ use bytes::Bytes;
 use http::{StatusCode, header, request::Parts};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::{Serialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
 
 use super::Api;
 use crate::{
@@ -72,7 +73,8 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, HttpError> {
     if !bytes.trim_ascii_start().starts_with(b"{") {
         return Err(invalid());
     }
-    let mut json = serde_json::Deserializer::from_slice(bytes);
+    let lowered = with_lower_case_names(bytes);
+    let mut json = serde_json::Deserializer::from_slice(lowered.as_deref().unwrap_or(bytes));
     let value = serde_path_to_error::deserialize(&mut json).map_err(|error| {
         if !error.inner().is_data() {
             return invalid();
@@ -89,6 +91,18 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, HttpError> {
     })?;
     json.end().map_err(|_| invalid())?;
     Ok(value)
+}
+
+/// Fn takes a field's name in any case, and Go's structs send `Config` unless told otherwise.
+fn with_lower_case_names(object: &[u8]) -> Option<Vec<u8>> {
+    let fields: BTreeMap<String, &RawValue> = serde_json::from_slice(object).ok()?;
+    fields
+        .keys()
+        .find(|name| name.contains(char::is_uppercase))?;
+    let lowered = fields
+        .iter()
+        .map(|(name, value)| (name.to_lowercase(), value));
+    serde_json::to_vec(&lowered.collect::<BTreeMap<_, _>>()).ok()
 }
 
 pub struct Path<T>(pub T);

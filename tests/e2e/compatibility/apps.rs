@@ -33,8 +33,9 @@ async fn an_app_is_created_merged_and_deleted() {
     let idle = json!({"name": app["name"], "config": {"KEEP": "1"}, "shape": "GENERIC_ARM"});
     assert_eq!(target.put(&path, idle).await.expect(200).json(), app);
 
+    // A field's name is taken in any case.
     let change = json!({
-        "config": {"DROP": "", "NEW": "3"}, "annotations": {"drop": "", "new": 4},
+        "Config": {"DROP": "", "NEW": "3"}, "annotations": {"drop": "", "new": 4},
         "syslog_url": "", "created_at": "2001-01-01T00:00:00Z",
     });
     let changed = target.put(&path, change).await.expect(200).json();
