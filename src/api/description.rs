@@ -12,9 +12,10 @@ use utoipa::openapi::{Info, OpenApi};
 use super::{Api, extract::Json, root::VERSION};
 
 /// One type serves both to create and to update, but creation requires these fields.
-const REQUIRED_ON_CREATE: [(&str, &[&str]); 3] = [
+const REQUIRED_ON_CREATE: [(&str, &[&str]); 4] = [
     ("/v2/apps", &["name"]),
-    ("/v2/fns", &["app_id", "name", "image"]),
+    ("/v2/fns", &["app_id", "name"]),
+    ("/v2/environments", &["name", "image"]),
     (
         "/v2/triggers",
         &["app_id", "fn_id", "name", "type", "source"],

@@ -4,10 +4,12 @@ mod apps;
 mod calls;
 mod dashboard;
 mod description;
+mod environments;
 mod extract;
 mod fallback;
 mod functions;
 mod metrics;
+mod packages;
 mod paging;
 mod queue;
 mod revisions;
@@ -41,6 +43,8 @@ pub fn router(api: Api) -> Router {
         .merge(functions::routes())
         .merge(revisions::routes())
         .merge(triggers::routes())
+        .merge(environments::routes())
+        .merge(packages::routes())
         .merge(calls::routes())
         .merge(queue::routes())
         .merge(status::routes())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Catalog, Selection};
 use crate::{
     http_error::HttpError,
-    model::{Function, FunctionInput, Id, Refusal},
+    model::{Function, FunctionInput, Id, Refusal, Settings},
     store::definitions,
 };
 
@@ -27,7 +27,11 @@ impl Catalog {
         entries.map(|entry| entry.function.clone()).collect()
     }
 
-    pub async fn create_function(&self, input: FunctionInput) -> Result<Arc<Function>, HttpError> {
+    pub async fn create_function(
+        &self,
+        mut input: FunctionInput,
+    ) -> Result<Arc<Function>, HttpError> {
+        self.inherit_limits(&mut input, None);
         let mut function = Function::create(input, self.0.config.max_timeout)?;
         self.change(async move |catalog| {
             {
@@ -39,7 +43,7 @@ impl Catalog {
                 function.shape.clone_from(&app.app.shape);
             }
             let mut settings = function.latest().settings.clone();
-            settings.image_id = catalog.0.agent.image_to_pin(&settings.image, None).await;
+            catalog.find_code(&mut settings).await?;
             function.deploy(settings);
             catalog.commit_function(function, None).await
         })
@@ -50,16 +54,18 @@ impl Catalog {
     pub async fn update_function(
         &self,
         id: Id,
-        input: FunctionInput,
+        mut input: FunctionInput,
     ) -> Result<Arc<Function>, HttpError> {
         self.change(async move |catalog| {
             let old = catalog.function(id)?;
+            catalog.inherit_limits(&mut input, old.latest().settings.environment.as_ref());
             let (mut function, mut settings) = old.updated(input, catalog.0.config.max_timeout)?;
-            settings.image_id = catalog.0.agent.image_to_pin(&settings.image, None).await;
+            catalog.find_code(&mut settings).await?;
             function.deploy(settings);
             // A revision with no image id may be waiting on a pull that this deploy makes stale.
             let latest = old.latest();
-            let restart = latest.settings.image_id.is_none().then_some(latest.number);
+            let unpinned = latest.settings.image_id.is_none() && latest.settings.package.is_none();
+            let restart = unpinned.then_some(latest.number);
             catalog.commit_function(function, restart).await
         })
         .await
@@ -70,6 +76,8 @@ impl Catalog {
         self.change(async move |catalog| {
             let mut function = Arc::unwrap_or_clone(catalog.function(id)?);
             function.roll_back(to)?;
+            let restored = &function.latest().settings;
+            catalog.0.state.read().library.origin(restored)?;
             catalog.commit_function(function, None).await
         })
         .await
@@ -107,6 +115,27 @@ impl Catalog {
             Ok(())
         })
         .await
+    }
+
+    /// A function that joins an environment takes the limits that it does not give from there.
+    fn inherit_limits(&self, input: &mut FunctionInput, current: Option<&String>) {
+        let joined = input
+            .environment
+            .as_ref()
+            .filter(|name| Some(*name) != current);
+        if let Some(Ok(environment)) = joined.map(|name| self.environment_named(name)) {
+            let memory = input.memory.filter(|&memory| memory != 0);
+            input.memory = memory.or(Some(environment.memory.into()));
+            input.cpus = input.cpus.or(Some(environment.cpus.into()));
+        }
+    }
+
+    /// Checks a new revision's package, or gives its image an id.
+    async fn find_code(&self, settings: &mut Settings) -> Result<(), Refusal> {
+        if settings.package.is_none() {
+            settings.image_id = self.image_to_pin(&settings.image, None).await;
+        }
+        self.0.state.read().library.check(settings)
     }
 
     async fn commit_function(

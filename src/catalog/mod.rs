@@ -4,7 +4,11 @@
 //! takes the state's write lock to show it, so a lookup never waits for the disk.
 
 mod apps;
+mod builds;
+mod environments;
 mod functions;
+mod library;
+mod packages;
 mod resolve;
 mod routes;
 pub mod sources;
@@ -18,14 +22,17 @@ use agent::Agent;
 use http::StatusCode;
 use parking_lot::RwLock;
 use rusqlite::Connection;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, Semaphore, watch};
 
 use self::state::State;
-pub use self::{resolve::Route, target::Target, triggers::TriggerFilter};
+pub use self::{
+    library::EnvironmentEntry, resolve::Route, target::Target, triggers::TriggerFilter,
+};
 use crate::{
     http_error::HttpError,
-    model::Refusal,
-    store::{Durability, Store, StoreError, definitions},
+    model::{Package, Refusal},
+    packages::Shelf,
+    store::{self, Durability, Store, StoreError, definitions},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +49,9 @@ pub struct Catalog(Arc<Shared>);
 struct Shared {
     store: Store,
     agent: Agent,
+    shelf: Shelf,
+    /// A permit for each build that may run.
+    builds: Semaphore,
     config: CatalogConfig,
     state: RwLock<State>,
     turn: Arc<Mutex<()>>,
@@ -60,15 +70,21 @@ pub struct Selection<'a> {
 }
 
 impl Catalog {
-    /// Reads the definitions and registers the functions with the agent.
+    /// Reads the definitions, registers them with the agent, and resumes unfinished builds.
     pub async fn load(
         store: Store,
         agent: Agent,
+        shelf: Shelf,
         config: CatalogConfig,
     ) -> Result<Self, StoreError> {
         let read = store.read(|db| definitions::load(db).map_err(StoreError::from));
         let stored = read.await?;
+        let read = store.read(|db| store::packages::load(db).map_err(StoreError::from));
+        let (environments, packages) = read.await?;
         let mut state = State::default();
+        for package in packages {
+            state.library.put_package(Arc::new(package), &shelf);
+        }
         for app in stored.apps {
             state.put_app(Arc::new(app));
         }
@@ -81,6 +97,8 @@ impl Catalog {
         let catalog = Self(Arc::new(Shared {
             store,
             agent,
+            builds: Semaphore::new(shelf.config().max_concurrent_builds),
+            shelf,
             config,
             state: RwLock::new(state),
             turn: Arc::default(),
@@ -88,9 +106,17 @@ impl Catalog {
         }));
         {
             let mut state = catalog.0.state.write();
+            for environment in environments {
+                catalog.put_environment(&mut state, Arc::new(environment));
+            }
             let ids = state.functions.keys().copied().collect();
             catalog.reconcile_all(&mut state, ids);
         }
+        let unbuilt = catalog.packages(Package::awaits_build, None, usize::MAX);
+        for package in unbuilt.iter().rev() {
+            tokio::spawn(catalog.clone().build(package.id));
+        }
+        tokio::spawn(Self::collect_packages(Arc::downgrade(&catalog.0)));
         Ok(catalog)
     }
 

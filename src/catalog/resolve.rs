@@ -84,10 +84,12 @@ impl Catalog {
         if let Some(target) = slot.get() {
             return Ok(target.clone());
         }
+        let revision = entry.function.revision(number)?.clone();
         let source = Source {
             app: state.app(entry.function.app_id)?.app.clone(),
             function: entry.function.clone(),
-            revision: entry.function.revision(number)?.clone(),
+            origin: state.library.origin(&revision.settings)?,
+            revision,
             role: Role::History,
         };
         Ok(slot.get_or_init(|| self.register(source)).clone())

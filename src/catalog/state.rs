@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use super::{Selection, Target, routes::Routes};
+use super::{Selection, Target, library::Library, routes::Routes};
 use crate::model::{App, Function, Id, Refusal, Trigger};
 
 #[derive(Default)]
@@ -15,6 +15,7 @@ pub struct State {
     pub app_ids: BTreeMap<String, Id>,
     pub functions: HashMap<Id, FunctionEntry>,
     pub triggers: HashMap<Id, Arc<Trigger>>,
+    pub library: Library,
 }
 
 pub struct AppEntry {

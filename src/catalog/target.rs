@@ -7,9 +7,9 @@ use std::{
     time::Duration,
 };
 
-use agent::{Code, FunctionSpec, ImageSpec, Limits, Observer};
+use agent::{FunctionSpec, Limits, Observer};
 
-use super::{Catalog, Shared, state::State};
+use super::{Catalog, Shared, library::Origin, state::State};
 use crate::{
     model::{App, Function, Id, Revision},
     syslog::Forwarder,
@@ -31,6 +31,7 @@ pub(super) struct Source {
     pub app: Arc<App>,
     pub function: Arc<Function>,
     pub revision: Arc<Revision>,
+    pub origin: Origin,
     pub role: Role,
 }
 
@@ -104,6 +105,7 @@ impl Source {
     fn can_reuse(&self, old: &Self) -> bool {
         let dropped_out = self.role == Role::History && old.role != Role::History;
         !dropped_out
+            && self.origin.has_same_pool(&old.origin)
             && self.kept_ready() == old.kept_ready()
             && self.app.syslog_url == old.app.syslog_url
             && (self.app.config == old.app.config || self.env() == old.env())
@@ -119,11 +121,7 @@ impl Source {
             id: self.function.id.to_string(),
             name: format!("{}/{}", self.app.name, self.function.name),
             tenant: self.app.id.to_string(),
-            code: Code::Image(ImageSpec {
-                reference: settings.image.clone(),
-                pinned_id: settings.image_id.clone(),
-                pull_policy: None,
-            }),
+            code: self.origin.code(settings),
             env: self.env(),
             secrets: self.secrets(),
             limits: Limits {
@@ -183,10 +181,15 @@ impl Catalog {
                 _ if pinned.contains(&number) => Role::Pinned,
                 _ => Role::History,
             };
+            let Ok(origin) = state.library.origin(&revision.settings) else {
+                entry.targets.insert(number, OnceLock::new());
+                continue;
+            };
             let source = Source {
                 app: app.app.clone(),
                 function: entry.function.clone(),
                 revision: revision.clone(),
+                origin,
                 role,
             };
             let reusable = restart != Some(number)

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use agent::Agent;
+use anyhow::Context;
 use drivers::Docker;
 use tokio_util::sync::CancellationToken;
 
@@ -10,6 +11,7 @@ use super::sockets::{self, RoundTrip};
 use crate::{
     catalog::{Catalog, CatalogConfig},
     model::Id,
+    packages::Shelf,
     settings::Settings,
     store::Store,
 };
@@ -52,8 +54,12 @@ impl Parts {
                 max_timeout: settings.calls.max_timeout,
                 debug_user_logs: !settings.logging.disable_debug_user_logs,
             };
+            let packages = settings.packages.config(settings.storage.directory());
+            let failure = format!("cannot open {}", packages.directory.display());
+            let shelf = tokio::task::spawn_blocking(|| Shelf::open(packages)).await?;
+            let shelf = shelf.context(failure)?;
             Ok(Self {
-                catalog: Catalog::load(store.clone(), agent.clone(), config).await?,
+                catalog: Catalog::load(store.clone(), agent.clone(), shelf, config).await?,
                 store: store.clone(),
                 agent: agent.clone(),
             })

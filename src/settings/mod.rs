@@ -9,6 +9,7 @@ mod http;
 mod images;
 mod logging;
 mod node;
+mod packages;
 #[cfg(test)]
 mod reference;
 mod sockets;
@@ -53,6 +54,8 @@ pub struct Settings {
     pub containers: containers::Containers,
     #[command(flatten, next_help_heading = "Images")]
     pub images: images::Images,
+    #[command(flatten, next_help_heading = "Packages and builds")]
+    pub packages: packages::Packages,
     #[command(flatten, next_help_heading = "Socket directories")]
     pub sockets: Sockets,
     #[command(flatten, next_help_heading = "Async calls, timers and messages")]

@@ -47,9 +47,16 @@ pub struct FunctionInput {
     /// Required on create, ignored on update.
     #[schema(max_length = 255, example = "hello")]
     pub name: Option<String>,
-    /// Required on create.
+    /// Required on create, unless there is an `environment`. Giving either drops the other.
     #[schema(max_length = 1024, example = "hello:0.0.1")]
     pub image: Option<String>,
+    /// The name of an environment, whose `memory` and `cpus` become the defaults.
+    pub environment: Option<String>,
+    /// The id of one of that environment's packages. Required with `environment`.
+    pub package: Option<String>,
+    /// What the environment's runtime loads from the package. Empty restores its default.
+    #[schema(max_length = 1024)]
+    pub handler: Option<String>,
     /// MiB; 128 by default. 0 counts as absent.
     #[schema(minimum = 0, maximum = 8192)]
     pub memory: Option<i64>,

@@ -126,15 +126,19 @@ pub fn delete_trigger(db: &Connection, id: Id) -> Result<()> {
     Ok(())
 }
 
-fn each<T>(db: &Connection, sql: &str, read: impl FnMut(&Row) -> Result<T>) -> Result<Vec<T>> {
+pub(super) fn each<T>(
+    db: &Connection,
+    sql: &str,
+    read: impl FnMut(&Row) -> Result<T>,
+) -> Result<Vec<T>> {
     db.prepare(sql)?.query_map([], read)?.collect()
 }
 
-fn to_json(value: &impl Serialize) -> Result<String> {
+pub(super) fn to_json(value: &impl Serialize) -> Result<String> {
     serde_json::to_string(value).map_err(|cause| Error::ToSqlConversionFailure(cause.into()))
 }
 
-fn from_json<T: DeserializeOwned>(row: &Row, column: usize) -> Result<T> {
+pub(super) fn from_json<T: DeserializeOwned>(row: &Row, column: usize) -> Result<T> {
     let text: String = row.get(column)?;
     serde_json::from_str(&text).map_err(|cause| unreadable(column, cause.to_string()))
 }
