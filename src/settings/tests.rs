@@ -26,6 +26,7 @@ fn refusal(name: &str, value: &str) -> String {
 fn every_flag_is_named_after_its_variable() {
     for arg in declarations().get_arguments() {
         let from_flag = sources::flag(arg).replace("--", "fn_").replace('-', "_");
+        let from_flag = from_flag.replace("fn_otel_", "otel_");
         assert_eq!(sources::variable(arg), from_flag.to_uppercase());
     }
 }

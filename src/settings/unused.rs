@@ -52,7 +52,7 @@ pub const IGNORED: &[(&[&str], &str)] = &[
     (&["FN_MAX_LOG_SIZE"], "use FN_MAX_LOG_SIZE_BYTES"),
     (
         &["FN_ZIPKIN_URL", "FN_JAEGER_URL"],
-        "traces are not sent in this format",
+        "traces are sent over OTLP, to OTEL_EXPORTER_OTLP_ENDPOINT",
     ),
     (
         &["FN_PROCESS_COLLECTOR_LIST"],
@@ -82,7 +82,15 @@ pub fn warnings(declared: &Command, variables: &Variables) -> Vec<String> {
         .filter(|(name, value)| name.starts_with("FN_") && !value.is_empty())
         .filter(|(name, value)| !HARMLESS.contains(&(name, &value.to_string_lossy())))
         .filter_map(|(name, _)| warning(name, &known, variables))
+        .chain(grpc_warning(variables))
         .collect()
+}
+
+/// A collector's HTTP port takes either encoding, so only gRPC is worth a warning.
+fn grpc_warning(variables: &Variables) -> Option<String> {
+    const NAME: &str = "OTEL_EXPORTER_OTLP_PROTOCOL";
+    (variables.get(NAME)? == "grpc")
+        .then(|| format!("{NAME} has no effect: spans are sent over HTTP, usually to port 4318"))
 }
 
 fn warning(name: &str, known: &[&str], variables: &Variables) -> Option<String> {

@@ -116,7 +116,7 @@ pub async fn flush(limit: Duration) {
 }
 
 fn count_dropped(lines: usize) {
-    metrics::counter!("fn_log_lines_dropped").increment(lines as u64);
+    metrics::counter!("fn_log_lines_dropped_total").increment(lines as u64);
 }
 
 async fn deliver(endpoint: Endpoint, mut queue: mpsc::UnboundedReceiver<Queued>) {

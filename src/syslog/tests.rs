@@ -76,7 +76,7 @@ async fn functions_share_a_connection_that_is_remade_after_a_hang_up() {
 
 #[tokio::test]
 async fn an_endpoint_that_was_down_gets_the_oldest_lines_and_the_rest_are_counted() {
-    let recorder = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder();
+    let recorder = crate::telemetry::Registry::default();
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("log");
     let forwarder = forwarder(&format!("unix://{}", path.display()));
@@ -97,8 +97,8 @@ async fn an_endpoint_that_was_down_gets_the_oldest_lines_and_the_rest_are_counte
         received += 1;
     }
     assert!((written / 3..written / 2).contains(&received), "{received}");
-    let dropped = format!("fn_log_lines_dropped {}\n", written - received);
-    assert!(recorder.handle().render().contains(&dropped));
+    let dropped = format!("fn_log_lines_dropped_total {}\n", written - received);
+    assert!(recorder.to_string().contains(&dropped));
 }
 
 #[test]

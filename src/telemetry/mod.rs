@@ -1,31 +1,97 @@
-//! Metrics and traces.
+//! Metrics and traces. Like the `metrics` crate's recorder, there is one set for the process.
 
+mod calls;
+mod context;
+mod exporter;
+mod help;
+mod node;
+mod registry;
+mod spans;
+
+use std::sync::{Arc, OnceLock};
+
+use agent::{CallError, Snapshot};
+use anyhow::anyhow;
 use http::HeaderMap;
 
-use crate::model::Call;
+use self::{
+    calls::{CallMetrics, Outcome},
+    exporter::Exporter,
+    spans::{Finished, Trace},
+};
+pub use self::{context::TraceParent, exporter::TraceConfig, registry::Registry};
+use crate::{catalog::Target, model::Call};
 
-pub struct TelemetryConfig {}
+static INSTRUMENTS: OnceLock<Instruments> = OnceLock::new();
+
+pub struct TelemetryConfig {
+    /// Without it, `traceparent` reaches functions as it came.
+    pub traces: Option<TraceConfig>,
+}
 
 #[derive(Clone)]
-pub struct Telemetry;
+pub struct Telemetry(&'static Instruments);
+
+struct Instruments {
+    registry: Arc<Registry>,
+    calls: CallMetrics,
+    exporter: Option<Exporter>,
+}
 
 impl Telemetry {
     /// Comes before anything that records a metric.
-    pub fn start(_: TelemetryConfig) -> anyhow::Result<Self> {
-        Ok(Self)
+    pub fn start(config: TelemetryConfig) -> anyhow::Result<Self> {
+        let registry = Arc::new(Registry::default());
+        metrics::set_global_recorder(registry.clone())
+            .map_err(|_| anyhow!("metrics are being recorded already"))?;
+        help::describe();
+        let instruments = Instruments {
+            registry,
+            calls: CallMetrics::register(),
+            exporter: config.traces.map(Exporter::start).transpose()?,
+        };
+        Ok(Self(INSTRUMENTS.get_or_init(|| instruments)))
     }
 
-    pub async fn stop(&self) {}
+    /// Every metric, in Prometheus's text format.
+    pub fn render(&self, node: &Snapshot) -> String {
+        node::measure(node);
+        self.0.registry.to_string()
+    }
+
+    /// Sends the spans that are still queued.
+    pub async fn stop(&self) {
+        if let Some(exporter) = &self.0.exporter {
+            exporter.stop().await;
+        }
+    }
 }
 
 /// Follows one call.
-pub struct CallWatch;
+pub struct CallWatch(Option<Box<Trace>>);
 
 impl CallWatch {
     /// `headers` are those that the function will get.
-    pub fn begin(_target: &crate::catalog::Target, _headers: &mut HeaderMap) -> Self {
-        Self
+    pub fn begin(target: &Target, headers: &mut HeaderMap) -> Self {
+        let trace = INSTRUMENTS.get().and_then(|instruments| {
+            instruments.calls.arrived();
+            Trace::begin(target, headers, instruments.exporter.as_ref()?.sample_ratio)
+        });
+        Self(trace.map(Box::new))
     }
 
-    pub fn end(self, _call: &Call, _outcome: &Result<(), agent::CallError>) {}
+    pub fn end(self, call: &Call, result: &Result<(), CallError>) {
+        let Some(instruments) = INSTRUMENTS.get() else {
+            return;
+        };
+        let outcome = Outcome::of(result);
+        instruments.calls.ended(call, outcome);
+        if let (Some(trace), Some(exporter)) = (self.0, &instruments.exporter) {
+            exporter.export(Finished {
+                trace: *trace,
+                call: call.clone(),
+                outcome,
+            });
+        }
+    }
 }

@@ -1,0 +1,129 @@
+//! The metrics of calls. They are registered once, so that a call costs a few atomic additions.
+
+use agent::{CallError, StartError};
+use drivers::DriverError;
+use metrics::{Counter, Histogram, counter, histogram};
+
+use crate::model::{Call, StartKind};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Success,
+    Error,
+    Timeout,
+    Refused,
+    Canceled,
+}
+
+impl Outcome {
+    const ALL: [Self; 5] = [
+        Self::Success,
+        Self::Error,
+        Self::Timeout,
+        Self::Refused,
+        Self::Canceled,
+    ];
+
+    pub fn of(result: &Result<(), CallError>) -> Self {
+        match result {
+            Ok(()) => Self::Success,
+            Err(CallError::Timeout) => Self::Timeout,
+            Err(CallError::Abandoned) => Self::Canceled,
+            Err(
+                CallError::Busy(_)
+                | CallError::Start(StartError::Engine {
+                    cause: DriverError::Unreachable(_),
+                    ..
+                }),
+            ) => Self::Refused,
+            Err(_) => Self::Error,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Success => "success",
+            Self::Error => "error",
+            Self::Timeout => "timeout",
+            Self::Refused => "refused",
+            Self::Canceled => "canceled",
+        }
+    }
+
+    fn counter_in_fn(self) -> &'static str {
+        match self {
+            Self::Success => "fn_completed",
+            Self::Error => "fn_errors",
+            Self::Timeout => "fn_timeouts",
+            Self::Refused => "fn_server_busy",
+            Self::Canceled => "fn_canceled",
+        }
+    }
+}
+
+pub fn start_name(start: StartKind) -> &'static str {
+    match start {
+        StartKind::Hot => "hot",
+        StartKind::Standby => "standby",
+        StartKind::Cold => "cold",
+    }
+}
+
+pub struct CallMetrics {
+    arrived: Counter,
+    /// By `Outcome`: under its label, and under Fn's name.
+    outcomes: [[Counter; 2]; 5],
+    hot: Counter,
+    standby: Counter,
+    cold: Counter,
+    queue: Histogram,
+    startup: Histogram,
+    run: Histogram,
+    whole: Histogram,
+}
+
+impl CallMetrics {
+    pub fn register() -> Self {
+        let starts = |kind| counter!("fn_call_starts_total", "kind" => start_name(kind));
+        Self {
+            arrived: counter!("fn_calls"),
+            outcomes: Outcome::ALL.map(|outcome| {
+                let labelled = counter!("fn_call_outcomes_total", "outcome" => outcome.name());
+                [labelled, counter!(outcome.counter_in_fn())]
+            }),
+            hot: starts(StartKind::Hot),
+            standby: starts(StartKind::Standby),
+            cold: starts(StartKind::Cold),
+            queue: histogram!("fn_call_queue_seconds"),
+            startup: histogram!("fn_call_startup_seconds"),
+            run: histogram!("fn_call_run_seconds"),
+            whole: histogram!("fn_call_seconds"),
+        }
+    }
+
+    pub fn arrived(&self) {
+        self.arrived.increment(1);
+    }
+
+    pub fn ended(&self, call: &Call, outcome: Outcome) {
+        for counter in &self.outcomes[outcome as usize] {
+            counter.increment(1);
+        }
+        let seconds = |micros: u64| micros as f64 / 1e6;
+        let whole_us = call.queue_us + call.startup_us + call.run_us;
+        self.whole.record(seconds(whole_us));
+        self.queue.record(seconds(call.queue_us));
+        // The zeros of hot calls would hide the starts.
+        if call.startup_us > 0 {
+            self.startup.record(seconds(call.startup_us));
+        }
+        let starts = match call.start {
+            None => return,
+            Some(StartKind::Hot) => &self.hot,
+            Some(StartKind::Standby) => &self.standby,
+            Some(StartKind::Cold) => &self.cold,
+        };
+        starts.increment(1);
+        self.run.record(seconds(call.run_us));
+    }
+}
