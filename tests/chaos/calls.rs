@@ -86,7 +86,9 @@ async fn the_server_is_killed() {
 #[ignore = "run by `make chaos`"]
 async fn docker_is_cut_off_and_comes_back() {
     let proxy = DockerProxy::start();
+    // A call that needs a container which cannot be had waits out this deadline.
     let server = with_defaults()
+        .env("FN_QUEUE_TIMEOUT_MSECS", 3000)
         .env("DOCKER_HOST", proxy.host())
         .start()
         .await;

@@ -1,6 +1,10 @@
 //! Clients that keep calling through a fault, and remember what they were told.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 use tokio::{task::JoinSet, time::sleep};
@@ -63,6 +67,7 @@ impl Load {
 
     /// Waits until every function has had a run of successes from now on.
     pub async fn await_service(&self) {
+        let began = Instant::now();
         let from = self.answers.lock().len();
         eventually("every function to be served", async || {
             let answers = self.answers.lock();
@@ -75,6 +80,7 @@ impl Load {
             })
         })
         .await;
+        println!("every function was served after {:.1?}", began.elapsed());
     }
 
     /// Waits until some call from now on gets this status.
