@@ -16,7 +16,9 @@ static mut MESSAGE: [u8; 4 << 20] = [0; _];
 static mut VARIABLES: [*const c_char; 16_384] = [ptr::null(); _];
 
 pub fn run(program: Strings, inherited: Strings, park: bool) -> ! {
-    let Ok(events) = sys::open(c"/.fnserver/events", sys::WRITE) else { sys::exit(126) };
+    let Ok(events) = sys::open(c"/.fnserver/events", sys::WRITE) else {
+        sys::exit(126)
+    };
     let errno = match prepare(events, park) {
         Ok(message) => execute(program, message, inherited),
         Err(errno) => errno,
@@ -62,7 +64,9 @@ fn execute(program: Strings, message: &'static [u8], inherited: Strings) -> Errn
         let entries = message.split_inclusive(|&byte| byte == 0);
         entries.filter_map(|entry| CStr::from_bytes_with_nul(entry).ok())
     };
-    let kept = inherited.iter().filter(|old| released().all(|new| name(new) != name(old)));
+    let kept = inherited
+        .iter()
+        .filter(|old| released().all(|new| name(new) != name(old)));
     let variables = &raw mut VARIABLES;
     // SAFETY: there is one thread, and this runs once.
     let variables = unsafe { &mut *variables };
@@ -72,11 +76,20 @@ fn execute(program: Strings, message: &'static [u8], inherited: Strings) -> Errn
             return sys::E2BIG;
         }
         variables[index] = variable.as_ptr();
-        search_path = variable.to_bytes().strip_prefix(b"PATH=").unwrap_or(search_path);
+        search_path = variable
+            .to_bytes()
+            .strip_prefix(b"PATH=")
+            .unwrap_or(search_path);
     }
-    let Some(file) = program.iter().next() else { return sys::ENOENT };
+    let Some(file) = program.iter().next() else {
+        return sys::ENOENT;
+    };
     let attempt = |path: &CStr| sys::execute(path, program.as_ptr(), variables);
-    if file.to_bytes().contains(&b'/') { attempt(file) } else { search(search_path, file, attempt) }
+    if file.to_bytes().contains(&b'/') {
+        attempt(file)
+    } else {
+        search(search_path, file, attempt)
+    }
 }
 
 fn name(variable: &CStr) -> Option<&[u8]> {
@@ -87,10 +100,16 @@ fn name(variable: &CStr) -> Option<&[u8]> {
 fn search(search_path: &[u8], file: &CStr, attempt: impl Fn(&CStr) -> Errno) -> Errno {
     let mut outcome = sys::ENOENT;
     for directory in search_path.split(|&byte| byte == b':') {
-        let directory = if directory.is_empty() { b"." } else { directory };
+        let directory = if directory.is_empty() {
+            b"."
+        } else {
+            directory
+        };
         let mut path = [0u8; 4096];
         let parts = directory.iter().chain(b"/").chain(file.to_bytes());
-        path.iter_mut().zip(parts).for_each(|(to, from)| *to = *from);
+        path.iter_mut()
+            .zip(parts)
+            .for_each(|(to, from)| *to = *from);
         match CStr::from_bytes_until_nul(&path).map_or(sys::ENOENT, &attempt) {
             sys::ENOENT | sys::ENOTDIR => {}
             sys::EACCES => outcome = sys::EACCES,

@@ -25,7 +25,11 @@ impl Strings {
     pub fn iter(self) -> impl Iterator<Item = &'static CStr> {
         (0..).map_while(move |index| {
             // SAFETY: the walk stops at the null pointer.
-            unsafe { (*self.0.add(index)).as_ref().map(|text| CStr::from_ptr(text)) }
+            unsafe {
+                (*self.0.add(index))
+                    .as_ref()
+                    .map(|text| CStr::from_ptr(text))
+            }
         })
     }
 
@@ -49,7 +53,11 @@ fn panic(_: &core::panic::PanicInfo) -> ! {
 unsafe extern "C" fn memcpy(to: *mut c_void, from: *const c_void, count: usize) -> *mut c_void {
     for i in 0..count {
         // SAFETY: the caller gives two ranges of `count` bytes.
-        unsafe { to.cast::<u8>().add(i).write_volatile(*from.cast::<u8>().add(i)) };
+        unsafe {
+            to.cast::<u8>()
+                .add(i)
+                .write_volatile(*from.cast::<u8>().add(i))
+        };
     }
     to
 }
@@ -66,8 +74,12 @@ unsafe extern "C" fn memset(to: *mut c_void, byte: c_int, count: usize) -> *mut 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn memcmp(a: *const c_void, b: *const c_void, count: usize) -> c_int {
     // SAFETY: the caller gives two ranges of `count` bytes.
-    let at = |range: *const c_void, i| c_int::from(unsafe { range.cast::<u8>().add(i).read_volatile() });
-    (0..count).map(|i| at(a, i) - at(b, i)).find(|&difference| difference != 0).unwrap_or(0)
+    let at =
+        |range: *const c_void, i| c_int::from(unsafe { range.cast::<u8>().add(i).read_volatile() });
+    (0..count)
+        .map(|i| at(a, i) - at(b, i))
+        .find(|&difference| difference != 0)
+        .unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]
@@ -79,5 +91,7 @@ unsafe extern "C" fn bcmp(a: *const c_void, b: *const c_void, count: usize) -> c
 #[unsafe(no_mangle)]
 unsafe extern "C" fn strlen(text: *const c_char) -> usize {
     // SAFETY: the caller gives a string that ends with a zero.
-    (0..).take_while(|&i| unsafe { text.add(i).read_volatile() } != 0).count()
+    (0..)
+        .take_while(|&i| unsafe { text.add(i).read_volatile() } != 0)
+        .count()
 }

@@ -11,7 +11,12 @@ pub fn serve() -> ! {
 fn answer_calls() -> sys::Result<()> {
     let unready = c"/tmp/iofs/status.sock";
     let socket = sys::listen(unready)?;
-    sys::rename(WORKING_DIRECTORY, unready, WORKING_DIRECTORY, c"/tmp/iofs/lsnr.sock")?;
+    sys::rename(
+        WORKING_DIRECTORY,
+        unready,
+        WORKING_DIRECTORY,
+        c"/tmp/iofs/lsnr.sock",
+    )?;
     loop {
         let connection = sys::accept(socket)?;
         // The agent sends a status call in one small write.

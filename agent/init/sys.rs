@@ -74,7 +74,10 @@ fn call<const N: usize>(number: usize, given: [usize; N]) -> Result {
 }
 
 pub fn open_at(directory: Fd, path: &CStr, access: usize) -> Result<Fd> {
-    call(SYS_OPENAT, [directory, path.as_ptr() as usize, access | CLOSE_ON_EXEC])
+    call(
+        SYS_OPENAT,
+        [directory, path.as_ptr() as usize, access | CLOSE_ON_EXEC],
+    )
 }
 
 pub fn open(path: &CStr, access: usize) -> Result<Fd> {
@@ -98,7 +101,10 @@ pub fn duplicate(fd: Fd, onto: Fd) -> Result {
 }
 
 pub fn read_directory(fd: Fd, buffer: &mut [u8]) -> Result {
-    call(SYS_GETDENTS64, [fd, buffer.as_mut_ptr() as usize, buffer.len()])
+    call(
+        SYS_GETDENTS64,
+        [fd, buffer.as_mut_ptr() as usize, buffer.len()],
+    )
 }
 
 /// Removes a file or an empty directory.
@@ -109,7 +115,15 @@ pub fn remove(directory: Fd, name: &CStr) -> Result {
 }
 
 pub fn rename(directory: Fd, name: &CStr, to_directory: Fd, to_name: &CStr) -> Result {
-    call(SYS_RENAMEAT, [directory, name.as_ptr() as usize, to_directory, to_name.as_ptr() as usize])
+    call(
+        SYS_RENAMEAT,
+        [
+            directory,
+            name.as_ptr() as usize,
+            to_directory,
+            to_name.as_ptr() as usize,
+        ],
+    )
 }
 
 /// Listens on a unix socket that anyone may connect to.
@@ -155,7 +169,11 @@ pub fn signal_everyone(signal: usize) {
 
 /// Returns only on failure. Both lists end with a null pointer.
 pub fn execute(path: &CStr, argv: *const *const c_char, environment: &[*const c_char]) -> Errno {
-    let arguments = [path.as_ptr() as usize, argv as usize, environment.as_ptr() as usize];
+    let arguments = [
+        path.as_ptr() as usize,
+        argv as usize,
+        environment.as_ptr() as usize,
+    ];
     call(SYS_EXECVE, arguments).err().unwrap_or(0)
 }
 

@@ -9,7 +9,9 @@ use crate::sys::{self, Fd};
 pub fn empty(path: &CStr) -> ! {
     let mut moved = 0u64;
     loop {
-        let Ok(top) = sys::open(path, sys::READ) else { sys::exit(1) };
+        let Ok(top) = sys::open(path, sys::READ) else {
+            sys::exit(1)
+        };
         let (mut found, mut progress) = (false, false);
         for_each_entry(top, |name| {
             found = true;
@@ -24,7 +26,9 @@ pub fn empty(path: &CStr) -> ! {
 
 /// Empties a subdirectory into `top`, and says whether anything changed.
 fn move_up(top: Fd, name: &CStr, moved: &mut u64) -> bool {
-    let Ok(directory) = sys::open_at(top, name, sys::READ) else { return false };
+    let Ok(directory) = sys::open_at(top, name, sys::READ) else {
+        return false;
+    };
     let mut progress = false;
     for_each_entry(directory, |child| {
         *moved += 1;
@@ -34,7 +38,9 @@ fn move_up(top: Fd, name: &CStr, moved: &mut u64) -> bool {
         }
         let unique = CStr::from_bytes_until_nul(&text).unwrap_or_default();
         let gone = sys::remove(directory, child);
-        progress |= gone.or_else(|_| sys::rename(directory, child, top, unique)).is_ok();
+        progress |= gone
+            .or_else(|_| sys::rename(directory, child, top, unique))
+            .is_ok();
     });
     sys::close(directory);
     progress
