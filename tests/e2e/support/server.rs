@@ -257,6 +257,10 @@ impl Server {
             let path = format!("/v2/apps/{}", app["id"].as_str().unwrap());
             self.delete(&path).await.expect(204);
         }
+        for environment in self.list("/v2/environments").await {
+            let path = format!("/v2/environments/{}", environment["id"].as_str().unwrap());
+            self.delete(&path).await.expect(204);
+        }
         let mut last = Value::Null;
         eventually("every token to return", async || {
             let now = self.read("/v2/containers").await;
