@@ -1,0 +1,175 @@
+// Puts an exported function behind the socket that the server calls.
+'use strict';
+
+const { once } = require('node:events');
+const fs = require('node:fs');
+const http = require('node:http');
+const net = require('node:net');
+const path = require('node:path');
+
+const TRIGGER_PREFIX = 'fn-http-h-';
+const PARAMETER_PREFIX = 'fn-param-';
+const FRAMING = ['connection', 'content-length', 'transfer-encoding'];
+
+/**
+ * @typedef {object} Context
+ * @property {string} callId
+ * @property {Date} deadline
+ * @property {NodeJS.ProcessEnv} config
+ * @property {string} method
+ * @property {string | undefined} url
+ * @property {Record<string, string>} query
+ * @property {Record<string, string>} params
+ * @property {Record<string, string>} headers
+ * @property {Buffer} rawBody
+ * @property {{status: number, headers: Record<string, string | number | string[]>}} response
+ *
+ * @typedef {(input: unknown, context: Context) => unknown} Handler
+ */
+
+/**
+ * The entries whose names have the prefix, without it.
+ * @param {Record<string, unknown>} headers
+ * @param {string} prefix
+ * @returns {Record<string, string>}
+ */
+function unwrap(headers, prefix) {
+  const entries = Object.entries(headers).filter(([name]) => name.startsWith(prefix));
+  return Object.fromEntries(entries.map(([name, value]) => [name.slice(prefix.length), String(value)]));
+}
+
+/**
+ * @param {Record<string, string>} received
+ * @param {boolean} isTrigger
+ * @param {Buffer} rawBody
+ * @returns {Context}
+ */
+function describe(received, isTrigger, rawBody) {
+  const headers = isTrigger ? unwrap(received, TRIGGER_PREFIX) : received;
+  if (received['content-type']) {
+    headers['content-type'] = received['content-type'];
+  }
+  const url = received['fn-http-request-url'];
+  return {
+    callId: received['fn-call-id'],
+    deadline: new Date(received['fn-deadline']),
+    config: process.env,
+    method: received['fn-http-method'] ?? 'POST',
+    url,
+    query: Object.fromEntries(new URLSearchParams(url?.match(/\?.*/)?.[0])),
+    params: isTrigger ? unwrap(headers, PARAMETER_PREFIX) : {},
+    headers,
+    rawBody,
+    response: { status: 200, headers: {} },
+  };
+}
+
+/**
+ * @param {Buffer} body
+ * @returns {unknown}
+ */
+function parse(body) {
+  const text = body.toString();
+  try {
+    return JSON.parse(text);
+  } catch {
+    return text;
+  }
+}
+
+/**
+ * @param {unknown} result
+ * @returns {{type?: string, body?: string | Uint8Array}}
+ */
+function encode(result) {
+  if (result === undefined) {
+    return {};
+  }
+  if (typeof result === 'string') {
+    return { type: 'text/plain; charset=utf-8', body: result };
+  }
+  if (result instanceof Uint8Array) {
+    return { type: 'application/octet-stream', body: result };
+  }
+  return { type: 'application/json', body: JSON.stringify(result) };
+}
+
+/**
+ * @param {http.ServerResponse} reply
+ * @param {Context['response']} response
+ * @param {boolean} isTrigger
+ */
+function setHeaders(reply, { status, headers }, isTrigger) {
+  if (!Number.isInteger(status) || status < 200 || status > 599) {
+    throw new RangeError(`context.response.status must be from 200 to 599, not ${status}`);
+  }
+  if (isTrigger || status !== 200) {
+    reply.setHeader('fn-http-status', status);
+  }
+  for (const [given, value] of Object.entries(headers)) {
+    const name = given.toLowerCase();
+    if (!FRAMING.includes(name)) {
+      reply.setHeader(isTrigger && name !== 'content-type' ? TRIGGER_PREFIX + name : name, value);
+    }
+  }
+}
+
+/**
+ * @param {Handler} handler
+ * @param {http.IncomingMessage} request
+ * @param {http.ServerResponse} reply
+ */
+async function answer(handler, request, reply) {
+  try {
+    /** @type {Buffer[]} */
+    const chunks = [];
+    await once(request.on('data', (chunk) => chunks.push(chunk)), 'end');
+    const isTrigger = request.headers['fn-intent'] === 'httprequest';
+    const context = describe(unwrap(request.headers, ''), isTrigger, Buffer.concat(chunks));
+    const { type, body } = encode(await handler(parse(context.rawBody), context));
+    if (type) {
+      reply.setHeader('content-type', type);
+    }
+    setHeaders(reply, context.response, isTrigger);
+    reply.end(body);
+  } catch (error) {
+    console.error(error);
+    reply.writeHead(502).end();
+  }
+}
+
+/**
+ * @param {Handler} handler
+ * @param {string} address
+ */
+async function serve(handler, address) {
+  // Sizes and timeouts are the server's to enforce, and timers would lapse in a frozen container.
+  const server = http.createServer({ maxHeaderSize: 1 << 20 }, (request, reply) => answer(handler, request, reply));
+  Object.assign(server, { keepAliveTimeout: 0, headersTimeout: 0, requestTimeout: 0 });
+  await once(server.listen(address), 'listening');
+  return server;
+}
+
+/**
+ * Makes the socket appear only once it accepts calls.
+ * @param {Handler} handler
+ * @param {string} socket
+ */
+async function listen(handler, socket) {
+  const hidden = `${socket}.private`;
+  await serve(handler, hidden);
+  fs.chmodSync(hidden, 0o666);
+  fs.symlinkSync(path.basename(hidden), socket);
+}
+
+/** Serves one call, so that the first real one meets no lazy import and no unread page. */
+async function rehearse() {
+  const address = `/tmp/rehearsal-${process.pid}.sock`;
+  const server = await serve((input) => input, address);
+  const client = net.connect(address);
+  client.write('POST /call HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length: 2\r\n\r\n{}');
+  await once(client.resume(), 'close');
+  await new Promise((resolve) => server.close(resolve));
+}
+
+module.exports = { listen, rehearse };

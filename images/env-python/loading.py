@@ -1,0 +1,84 @@
+"""Finds a package's handler and imports it, as if nothing had been imported ahead."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from fdk.version import VERSION as FDK_VERSION
+
+Handler = Callable[..., Any]
+
+
+def load(directory: str, handler: str) -> Handler:
+    """Returns the function that `module.function` names, or exits saying why not."""
+    module_name, _, function_name = (handler or "handler").rpartition(".")
+    module_name = module_name.replace("/", ".") or "func"
+    entries = os.listdir(directory)
+    os.chdir(directory)
+    sys.path[0] = directory
+    sys.dont_write_bytecode = True
+    forget_shadowed_modules(entries)
+    try:
+        file = only_file(entries)
+        module = import_file(module_name, file) if file else importlib.import_module(module_name)
+        function: Handler = getattr(module, function_name)
+    except (Exception, SystemExit) as error:
+        # This file's frames would only distract from the package's.
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename == __file__:
+            frames = frames.tb_next
+        traceback.print_exception(type(error), error, frames)
+        sys.exit(f"The handler {module_name}.{function_name} could not be loaded.")
+    if not callable(function):
+        sys.exit(f"The handler {module_name}.{function_name} is not a function.")
+    return function
+
+
+def only_file(entries: list[str]) -> str | None:
+    sources = [entry for entry in entries if entry != "__pycache__"]
+    if len(sources) == 1 and os.path.isfile(sources[0]):
+        return os.path.abspath(sources[0])
+    return None
+
+
+def import_file(name: str, path: str) -> ModuleType:
+    # The loader is named because the file need not end in .py.
+    loader = importlib.machinery.SourceFileLoader(name, path)
+    spec = importlib.machinery.ModuleSpec(name, loader, origin=path)
+    spec.has_location = True
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module
+
+
+def forget_shadowed_modules(entries: list[str]) -> None:
+    """Lets the package's modules win over those of the same name that were imported ahead."""
+    names = (module_of(entry) for entry in entries if entry.partition(".")[0] in sys.modules)
+    shadowed = {name for name in names if name and not is_part_of_interpreter(name)}
+    if f"fdk-{FDK_VERSION}.dist-info" in entries:
+        shadowed.discard("fdk")
+    if "fdk" in shadowed:
+        # The package's FDK adds its own.
+        logging.getLogger().handlers.clear()
+    if shadowed:
+        for name in [name for name in sys.modules if name.partition(".")[0] in shadowed]:
+            del sys.modules[name]
+
+
+def module_of(entry: str) -> str | None:
+    name, dot, suffix = entry.partition(".")
+    is_module = dot + suffix in importlib.machinery.all_suffixes()
+    return name if is_module or os.path.isfile(f"{entry}/__init__.py") else None
+
+
+def is_part_of_interpreter(name: str) -> bool:
+    """Whether Python finds this module before it looks at any directory."""
+    frozen = importlib.machinery.FrozenImporter.find_spec(name) is not None
+    return frozen or name in sys.builtin_module_names or name == "__main__"
