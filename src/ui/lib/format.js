@@ -1,0 +1,57 @@
+// Quantities as short text.
+
+const THREE_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+
+/** @param {number} value */
+export function number(value) {
+  return (value < 100 ? THREE_DIGITS : WHOLE).format(value);
+}
+
+/** @param {number} seconds */
+export function duration(seconds) {
+  if (seconds === 0) return "0";
+  if (seconds < 0.001) return `${number(seconds * 1e6)} µs`;
+  return seconds < 1 ? `${number(seconds * 1000)} ms` : `${number(seconds)} s`;
+}
+
+/** @param {number} microseconds */
+export function micros(microseconds) {
+  return duration(microseconds / 1e6);
+}
+
+/** @param {number} count */
+export function bytes(count) {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB"];
+  const power = Math.min(Math.floor(Math.log2(Math.max(count, 1)) / 10), units.length - 1);
+  return `${number(count / 1024 ** power)} ${units[power]}`;
+}
+
+/** @param {number} millicpus */
+export function cpus(millicpus) {
+  return `${number(millicpus / 1000)} CPU`;
+}
+
+/**
+ * Local time, with the date unless it is today.
+ * @param {string | number} when
+ */
+export function time(when) {
+  const date = new Date(when);
+  const clock = date.toLocaleTimeString("en", { hourCycle: "h23" });
+  if (date.toDateString() === new Date().toDateString()) return clock;
+  return `${date.toLocaleDateString("en", { dateStyle: "medium" })} ${clock}`;
+}
+
+/**
+ * What a revision runs.
+ * @param {import("../types").Revision} revision
+ */
+export function code({ image, environment, handler }) {
+  return environment ? [environment, handler].filter(Boolean).join(" · ") : (image ?? "");
+}
+
+/** @param {unknown} error */
+export function reason(error) {
+  return error instanceof Error ? error.message : String(error);
+}

@@ -1,0 +1,26 @@
+import { h } from "../lib/dom.js";
+import { button } from "./basics.js";
+
+/**
+ * Asks before a change. Escape declines.
+ * @param {string} question
+ * @param {string} consequence
+ * @param {string} verb The text of the button that accepts.
+ * @returns {Promise<boolean>}
+ */
+export function confirmed(question, consequence, verb) {
+  const dialog = h("dialog", { "aria-label": question });
+  const accept = button(verb, () => dialog.close("yes"));
+  accept.className = "primary";
+  const decline = button("Cancel", () => dialog.close());
+  const choices = h("div", { class: "actions" }, decline, accept);
+  dialog.append(h("h2", {}, question), h("p", {}, consequence), choices);
+  document.body.append(dialog);
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => {
+      dialog.remove();
+      resolve(dialog.returnValue === "yes");
+    });
+  });
+}

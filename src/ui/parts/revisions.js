@@ -1,0 +1,93 @@
+// A function's history, with rollback.
+
+import { get, request } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { Notice, button, panel, time } from "./basics.js";
+import { confirmed } from "./confirm.js";
+import { PagedTable } from "./table.js";
+
+/** @typedef {import("../types").Revision} Revision */
+/** @typedef {Revision & {change: string, latest: boolean}} Row */
+
+const PAGE_SIZE = 10;
+/** What describes a revision, as opposed to what it pins. */
+const UNPINNED = ["revision", "created_at", "restored_from"];
+
+/**
+ * @param {AbortSignal} signal
+ * @param {string} id The function's.
+ * @param {() => Promise<unknown>} changed
+ */
+export function revisionsPanel(signal, id, changed) {
+  const notice = new Notice();
+
+  /** @param {Revision} row */
+  async function rollBack({ revision }) {
+    const consequence =
+      "Its code, config and limits are copied to a new revision, which takes calls at once. " +
+      "Secrets stay as they are.";
+    if (!(await confirmed(`Roll back to revision ${revision}?`, consequence, "Roll back"))) return;
+    await notice.report(async () => {
+      const response = await request("POST", `v2/fns/${id}/rollback`, { body: { revision } });
+      /** @type {Revision} */
+      const latest = await response.json();
+      await Promise.all([table.refresh(), changed()]);
+      return `Revision ${latest.revision} is now the latest: a copy of revision ${revision}.`;
+    });
+  }
+
+  /** @param {Row} row */
+  const action = (row) =>
+    row.latest
+      ? h("span", { class: "badge good" }, "latest")
+      : button("Roll back", () => rollBack(row), `Roll back to revision ${row.revision}`);
+
+  /** @type {PagedTable<Row>} */
+  const table = new PagedTable({
+    empty: "No revisions.",
+    async load(cursor) {
+      // One more than is shown, to compare the last row with.
+      /** @type {import("../types").Page<Revision>} */
+      const { items } = await get(`v2/fns/${id}/revisions`, { cursor, per_page: PAGE_SIZE + 1 });
+      const rows = items.slice(0, PAGE_SIZE).map((revision, index) => ({
+        ...revision,
+        change: describe(revision, items[index + 1]),
+        latest: !cursor && index === 0,
+      }));
+      const more = items.length > PAGE_SIZE;
+      return { items: rows, next_cursor: more ? String(rows.at(-1)?.revision) : undefined };
+    },
+    columns: [
+      ["Rev.", (row) => String(row.revision), "number"],
+      ["Created", (row) => time(row.created_at), "tight"],
+      ["Change", (row) => h("span", { title: row.change }, row.change), "clipped"],
+      ["Action", action, "buttons"],
+    ],
+  });
+  return panel("Revisions", table.follow(signal).element, notice.element);
+}
+
+/**
+ * @param {Revision} revision
+ * @param {Revision | undefined} previous
+ */
+function describe(revision, previous) {
+  if (revision.restored_from) return `Copy of revision ${revision.restored_from}`;
+  if (!previous) return revision.revision === 1 ? "First revision" : "Oldest revision kept";
+  const [before, after] = [settings(previous), settings(revision)];
+  const names = [...new Set([...after.keys(), ...before.keys()])];
+  const changes = names.filter((name) => before.get(name) !== after.get(name));
+  const told = changes.map((name) => {
+    if (name === "image_id") return "new image";
+    return `${name} ${before.get(name) ?? "unset"} → ${after.get(name) ?? "unset"}`;
+  });
+  return told.join(", ") || "Deployed again";
+}
+
+/** @param {Revision} revision */
+function settings({ config = {}, ...fields }) {
+  const pinned = Object.entries(fields).filter(([name]) => !UNPINNED.includes(name));
+  const all = new Map(pinned.map(([name, value]) => [name, String(value)]));
+  for (const [name, value] of Object.entries(config)) all.set(`config.${name}`, value);
+  return all;
+}

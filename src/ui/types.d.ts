@@ -1,0 +1,104 @@
+// The parts of the API's objects that the dashboard reads. `/openapi.json` has them whole.
+
+export interface Page<T> {
+  items: T[];
+  next_cursor?: string;
+}
+
+export interface App {
+  id: string;
+  name: string;
+  config?: Record<string, string>;
+  secret_names?: string[];
+  has_invoke_key?: boolean;
+  syslog_url?: string;
+  updated_at: string;
+}
+
+export interface Revision {
+  revision: number;
+  image?: string;
+  image_id?: string;
+  environment?: string;
+  package?: string;
+  handler?: string;
+  memory: number;
+  cpus: number;
+  timeout: number;
+  idle_timeout: number;
+  standby: number;
+  min_containers: number;
+  max_containers: number;
+  concurrency: number;
+  config?: Record<string, string>;
+  restored_from?: number;
+  created_at: string;
+}
+
+export interface Fn extends Revision {
+  id: string;
+  app_id: string;
+  name: string;
+  secret_names?: string[];
+  updated_at: string;
+}
+
+export interface Trigger {
+  name: string;
+  type: string;
+  source: string;
+  methods?: string[];
+  time_zone?: string;
+  revision?: number;
+  split?: { revision?: number; weight: number }[];
+  status?: { next_run?: string };
+}
+
+export interface Call {
+  id: string;
+  fn_id: string;
+  revision: number;
+  type: string;
+  status: string;
+  error?: string;
+  created_at: string;
+  start?: string;
+  queue_us: number;
+  startup_us: number;
+  run_us: number;
+  peak_memory_bytes?: number;
+  cpu_us?: number;
+}
+
+export interface AsyncCall {
+  id: string;
+  fn_id: string;
+  state: string;
+  attempts: number;
+  calls: string[];
+  error?: string;
+  created_at: string;
+  due_at?: string;
+  completed_at?: string;
+}
+
+export interface Container {
+  name: string;
+  fn_id?: string;
+  state: string;
+  memory: number;
+  cpus: number;
+  served: number;
+}
+
+export interface Share {
+  used: number;
+  total: number;
+}
+
+export interface NodeLoad {
+  memory: Share;
+  cpu: Share;
+  calls: { waiting: number; running: number };
+  items: Container[];
+}

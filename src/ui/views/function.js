@@ -1,0 +1,108 @@
+// One function: its definition, triggers, revisions and calls, and a box to try it.
+
+import { get } from "../lib/api.js";
+import { fill, h, isInUse } from "../lib/dom.js";
+import * as format from "../lib/format.js";
+import { poll } from "../lib/poll.js";
+import { Notice, code, facts, heading, muted, panel, time, variables } from "../parts/basics.js";
+import { callList } from "../parts/call-list.js";
+import { revisionsPanel } from "../parts/revisions.js";
+import { PagedTable } from "../parts/table.js";
+import { tryCallPanel } from "../parts/try-call.js";
+
+/** @typedef {import("../types").Fn} Fn */
+/** @typedef {import("../types").Trigger} Trigger */
+
+/**
+ * @param {AbortSignal} signal
+ * @param {string} id
+ */
+export async function functionView(signal, id) {
+  /** @type {Fn} */
+  const fn = await get(`v2/fns/${id}`);
+  const own = { app_id: fn.app_id, fn_id: id };
+  /** @type {[import("../types").App, import("../types").Page<Trigger>]} */
+  const [app, triggers] = await Promise.all([
+    get(`v2/apps/${fn.app_id}`),
+    get("v2/triggers", { ...own, per_page: 100 }),
+  ]);
+
+  const about = h("div", { class: "stack" }, ...describe(fn));
+  const trouble = new Notice();
+  let shown = JSON.stringify(fn);
+  const refresh = () =>
+    trouble.report(async () => {
+      /** @type {Fn} */
+      const now = await get(`v2/fns/${id}`);
+      if (JSON.stringify(now) === shown || isInUse(about)) return;
+      shown = JSON.stringify(now);
+      fill(about, ...describe(now));
+    });
+  poll(signal, refresh);
+
+  /** @type {PagedTable<Trigger>} */
+  const table = new PagedTable({
+    empty: "None.",
+    load: (cursor) => get("v2/triggers", { ...own, cursor, per_page: 10 }),
+    columns: [
+      ["Name", (trigger) => trigger.name, "name"],
+      ["Type", (trigger) => muted(trigger.type), "tight"],
+      ["Source", (trigger) => source(trigger, app.name)],
+      ["Calls", (trigger) => muted(revisions(trigger))],
+    ],
+  });
+
+  const left = [tryCallPanel(signal, app, fn, triggers.items), revisionsPanel(signal, id, refresh)];
+  const right = [about, panel("Triggers", table.follow(signal).element)];
+  const stacks = [left, right].map((panels) => h("div", { class: "stack" }, ...panels));
+  return [
+    heading(fn.name, [
+      ["Apps", "#/apps"],
+      [app.name, `#/apps/${app.id}`],
+    ]),
+    trouble.element,
+    h("div", { class: "columns" }, ...stacks),
+    callList(signal, `v2/fns/${id}/calls`, 10, ["fn"]),
+  ];
+}
+
+/** @param {Fn} fn */
+function describe(fn) {
+  const containers = [
+    `${fn.standby} on standby`,
+    fn.min_containers > 0 && `at least ${fn.min_containers}`,
+    fn.max_containers > 0 && `at most ${fn.max_containers}`,
+    fn.concurrency > 1 && `${fn.concurrency} calls at once in each`,
+  ];
+  const definition = facts([
+    ["Id", code(fn.id)],
+    ["Revision", String(fn.revision)],
+    ["Image", code(fn.image)],
+    ["Environment", code(fn.environment)],
+    ["Package", code(fn.package)],
+    ["Handler", code(fn.handler)],
+    ["Limits", `${fn.memory} MiB, ${fn.cpus ? format.cpus(fn.cpus) : "any CPU"}`],
+    ["Timeouts", `${fn.timeout} s a call, ${fn.idle_timeout} s idle`],
+    ["Containers", containers.filter(Boolean).join(", ")],
+    ["Updated", time(fn.updated_at)],
+  ]);
+  return [panel("Definition", definition), variables(fn)];
+}
+
+/**
+ * @param {Trigger} trigger
+ * @param {string} app
+ */
+function source({ type, source, methods, time_zone, status }, app) {
+  const next = status?.next_run && `next at ${format.time(status.next_run)}`;
+  const notes = [methods?.join(" "), time_zone, next].filter(Boolean).join(", ");
+  return h("span", {}, code(type === "http" ? `/t/${app}${source}` : source), " ", muted(notes));
+}
+
+/** @param {Trigger} trigger */
+function revisions({ revision, split = [] }) {
+  const name = (/** @type {number | undefined} */ number) => (number ? `rev. ${number}` : "latest");
+  const total = split.reduce((sum, { weight }) => sum + weight, 0);
+  const shares = split.map((s) => `${format.number((100 * s.weight) / total)}% ${name(s.revision)}`);
+  return shares.join(", ") || name(revision);
+}
