@@ -1,1 +1,30 @@
+//! What the queue, timers and messages ask of the catalog.
 
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use super::{Catalog, Target};
+use crate::{http_error::HttpError, model::Id};
+
+impl Catalog {
+    /// Ticks after each change to the definitions.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.0.changes.subscribe()
+    }
+
+    pub fn latest_target(&self, fn_id: Id) -> Result<Arc<Target>, HttpError> {
+        self.resolve_id(&fn_id.to_string(), None)
+    }
+
+    pub fn revision_target(&self, fn_id: Id, revision: u32) -> Result<Arc<Target>, HttpError> {
+        self.resolve_id(&fn_id.to_string(), Some(revision))
+    }
+
+    /// The `retries` of the target's revision, or 0 if that has been deleted.
+    pub fn retries(&self, target: &Target) -> u32 {
+        let function = self.function(target.fn_id);
+        let retries = function.and_then(|f| Ok(f.revision(target.revision)?.settings.retries));
+        retries.unwrap_or(0)
+    }
+}

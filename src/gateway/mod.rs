@@ -1,5 +1,6 @@
 //! `/invoke` and `/t`: HTTP in, HTTP out. Every call takes this path, so it bypasses the router.
 
+mod enqueue;
 mod invoke_key;
 mod path;
 mod reply;
@@ -16,6 +17,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, requ
 use self::path::Path;
 use crate::{
     catalog::Catalog,
+    events::{Events, Queue},
     http_error::HttpError,
     invoker::{Invocation, Invoker},
     model::{CallKind, Id},
@@ -28,6 +30,7 @@ const INVOKE_TYPE: HeaderName = HeaderName::from_static("fn-invoke-type");
 pub struct Gateway {
     catalog: Catalog,
     invoker: Invoker,
+    queue: Queue,
 }
 
 /// The other end of a request's connection.
@@ -38,8 +41,12 @@ pub struct Peer {
 }
 
 impl Gateway {
-    pub fn new(catalog: Catalog, invoker: Invoker, _: crate::events::Events) -> Self {
-        Self { catalog, invoker }
+    pub fn new(catalog: Catalog, invoker: Invoker, events: Events) -> Self {
+        Self {
+            catalog,
+            invoker,
+            queue: events.queue,
+        }
     }
 
     pub fn handles(path: &str) -> bool {
@@ -52,9 +59,17 @@ impl Gateway {
             Ok(invocation) => invocation,
             Err(refusal) => return refusal.into_response(),
         };
+        // A trigger prefixes this header, so only /invoke heeds it.
+        let detached = match invocation.headers.get(INVOKE_TYPE) {
+            Some(kind) if kind == "async" => {
+                let stored = enqueue::enqueue(&self.queue, invocation, request.uri.path());
+                return Box::pin(stored).await.into_response();
+            }
+            kind => kind.is_some_and(|kind| kind == "detached"),
+        };
         let id = invocation.id;
         let mut response = self
-            .answer(invocation, &request.method)
+            .answer(invocation, &request.method, detached)
             .await
             .into_response();
         if let Ok(id) = HeaderValue::try_from(id.to_string()) {
@@ -106,13 +121,9 @@ impl Gateway {
         &self,
         invocation: Invocation<Body>,
         method: &Method,
+        detached: bool,
     ) -> Result<Response, HttpError> {
-        // A trigger prefixes this header, so only /invoke heeds it.
-        if invocation
-            .headers
-            .get(INVOKE_TYPE)
-            .is_some_and(|kind| kind == "detached")
-        {
+        if detached {
             Box::pin(self.invoker.detach(invocation)).await?;
             return Ok(StatusCode::ACCEPTED.into_response());
         }

@@ -1,5 +1,6 @@
 //! The one way to make a call. Whatever caused it, it leaves the same record.
 
+mod deferrable;
 mod errors;
 mod recorder;
 mod upload;
@@ -13,6 +14,7 @@ use http_body::Body;
 use http_body_util::BodyExt;
 use tokio::sync::oneshot;
 
+pub use self::deferrable::is_refusal;
 use self::{recorder::Recorder, upload::Upload};
 use crate::{
     catalog::Target,

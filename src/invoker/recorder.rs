@@ -54,6 +54,10 @@ impl Recorder {
             on_running,
         }
     }
+
+    pub fn was_placed(&self) -> bool {
+        self.call.start.is_some()
+    }
 }
 
 impl CallEnd for Recorder {

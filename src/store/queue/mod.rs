@@ -1,1 +1,137 @@
+//! Async calls: those that wait, the results of those that succeeded, and the dead letters.
 
+mod row;
+mod totals;
+
+pub use row::{AsyncCall, AsyncState, Payload};
+use rusqlite::{Connection, OptionalExtension, Result, params};
+pub use totals::{Amount, forget_function, functions, oldest, total, trim};
+
+use super::{Durability, Store};
+use crate::model::{Id, Time};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Filter {
+    pub state: Option<AsyncState>,
+    pub fn_id: Option<Id>,
+    /// The last id of the previous page.
+    pub before: Option<Id>,
+}
+
+impl Store {
+    /// What an accepted call must survive: the same as a call's record.
+    pub fn queue_durability(&self) -> Durability {
+        self.0.call_durability
+    }
+}
+
+/// Adds a call that has had no attempt yet.
+pub fn insert(db: &Connection, call: &AsyncCall, request: &Payload) -> Result<()> {
+    db.prepare_cached("INSERT INTO async_calls VALUES (?,?,?,?,?,?,0,?,0,0,x'',NULL,0,?)")?
+        .execute(params![
+            call.id,
+            call.app_id,
+            call.fn_id,
+            call.pinned,
+            call.idempotency_key,
+            call.revision,
+            call.due_at,
+            call.size.cast_signed(),
+        ])?;
+    db.prepare_cached("INSERT INTO async_payloads VALUES (?, ?, ?)")?
+        .execute((call.id, request.header_lines(), &*request.body))
+        .map(drop)
+}
+
+/// Writes what can change of a call. One that has been removed stays so.
+pub fn update(db: &Connection, call: &AsyncCall) -> Result<()> {
+    let calls: Vec<u8> = call.calls.iter().flat_map(|id| id.to_bytes()).collect();
+    db.prepare_cached(
+        "UPDATE async_calls SET revision = ?, state = ?, at = ?, attempts = ?, interruptions = ?,
+         calls = ?, error = ?, truncated = ?, bytes = ? WHERE id = ?",
+    )?
+    .execute(params![
+        call.revision,
+        call.state,
+        call.completed_at.or(call.due_at),
+        call.attempts,
+        call.interruptions,
+        calls,
+        call.error,
+        call.result_truncated,
+        call.size.cast_signed(),
+        call.id,
+    ])
+    .map(drop)
+}
+
+pub fn replace_payload(db: &Connection, id: Id, reply: &Payload) -> Result<()> {
+    db.prepare_cached("UPDATE async_payloads SET headers = ?, body = ? WHERE id = ?")?
+        .execute((reply.header_lines(), &*reply.body, id))
+        .map(drop)
+}
+
+pub fn remove(db: &Connection, id: Id) -> Result<()> {
+    db.prepare_cached("DELETE FROM async_calls WHERE id = ?")?
+        .execute([id])
+        .map(drop)
+}
+
+pub fn get(db: &Connection, id: Id) -> Result<Option<AsyncCall>> {
+    db.prepare_cached("SELECT * FROM async_calls WHERE id = ?")?
+        .query_row([id], AsyncCall::from_row)
+        .optional()
+}
+
+pub fn payload(db: &Connection, id: Id) -> Result<Payload> {
+    db.prepare_cached("SELECT headers, body FROM async_payloads WHERE id = ?")?
+        .query_row([id], Payload::from_row)
+}
+
+pub fn with_key(db: &Connection, fn_id: Id, key: &str) -> Result<Option<Id>> {
+    db.prepare_cached("SELECT id FROM async_calls WHERE fn_id = ? AND idempotency_key = ?")?
+        .query_row((fn_id, key), |row| row.get(0))
+        .optional()
+}
+
+/// Up to `limit` of a function's queued calls that are due, the longest due first.
+pub fn due(db: &Connection, fn_id: Id, now: Time, limit: usize) -> Result<Vec<AsyncCall>> {
+    db.prepare_cached(
+        "SELECT * FROM async_calls INDEXED BY async_by_function
+         WHERE fn_id = ? AND state = 0 AND at <= ? ORDER BY at, id",
+    )?
+    .query_map((fn_id, now), AsyncCall::from_row)?
+    .take(limit)
+    .collect()
+}
+
+/// When the first of a function's queued calls is due.
+pub fn next_due(db: &Connection, fn_id: Id) -> Result<Option<Time>> {
+    db.prepare_cached(
+        "SELECT min(at) FROM async_calls INDEXED BY async_by_function
+         WHERE fn_id = ? AND state = 0",
+    )?
+    .query_row([fn_id], |row| row.get(0))
+}
+
+pub fn running(db: &Connection) -> Result<Vec<AsyncCall>> {
+    db.prepare("SELECT * FROM async_calls WHERE state = 1")?
+        .query_map([], AsyncCall::from_row)?
+        .collect()
+}
+
+/// Up to `limit` calls, newest first.
+pub fn list(db: &Connection, filter: Filter, limit: usize) -> Result<Vec<AsyncCall>> {
+    // Spelled out, so that the inner query reads nothing but the index that fits.
+    let state = filter.state.map_or("?1 IS NULL", |_| "state = ?1");
+    let function = filter.fn_id.map_or("?2 IS NULL", |_| "fn_id = ?2");
+    let before = filter.before.unwrap_or(Id::from_bytes([0xff; 16]));
+    db.prepare_cached(&format!(
+        "SELECT * FROM async_calls WHERE id IN (
+             SELECT id FROM async_calls WHERE {state} AND {function} AND id < ?3
+             ORDER BY id DESC LIMIT {limit}
+         ) ORDER BY id DESC"
+    ))?
+    .query_map((filter.state, filter.fn_id, before), AsyncCall::from_row)?
+    .collect()
+}

@@ -1,0 +1,77 @@
+//! `Fn-Invoke-Type: async`: the request is stored, and answered with 202.
+
+use axum::{
+    body::Body,
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode, header};
+use http_body::Body as _;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+
+use super::{CALL_ID, path::Path};
+use crate::{
+    events::{Queue, Submission},
+    http_error::{HttpError, JSON},
+    invoker::Invocation,
+    store::queue::Payload,
+};
+
+const MAX_KEY_BYTES: usize = 255;
+
+pub async fn enqueue(
+    queue: &Queue,
+    invocation: Invocation<Body>,
+    path: &str,
+) -> Result<Response, HttpError> {
+    let named_revision = match Path::parse(path) {
+        Some(Path::Id { revision, .. } | Path::Name { revision, .. }) => revision,
+        _ => None,
+    };
+    let submission = Submission {
+        id: invocation.id,
+        pinned: named_revision == Some(invocation.target.revision),
+        target: invocation.target,
+        idempotency_key: idempotency_key(&invocation.headers)?,
+        request: Payload {
+            headers: invocation.headers,
+            body: read(invocation.body, queue.max_request_bytes()).await?,
+        },
+    };
+    let id = queue.submit(submission).await?;
+    let location = format!("/v2/async/{id}");
+    Ok((
+        StatusCode::ACCEPTED,
+        [(CALL_ID, id.to_string()), (header::LOCATION, location)],
+        [(header::CONTENT_TYPE, JSON)],
+        format!("{}\n", serde_json::json!({ "call_id": id })),
+    )
+        .into_response())
+}
+
+fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, HttpError> {
+    let Some(key) = headers.get("idempotency-key") else {
+        return Ok(None);
+    };
+    match key.to_str() {
+        Ok(key) if (1..=MAX_KEY_BYTES).contains(&key.len()) => Ok(Some(key.to_owned())),
+        _ => Err(HttpError::bad_request(format!(
+            "Idempotency-Key must be 1 to {MAX_KEY_BYTES} ASCII characters"
+        ))),
+    }
+}
+
+async fn read(body: Body, limit: usize) -> Result<Bytes, HttpError> {
+    let too_large = || {
+        let message = format!("An async call's body may have at most {limit} bytes");
+        HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, message)
+    };
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    match Limited::new(body, limit).collect().await {
+        Ok(whole) => Ok(whole.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => Err(too_large()),
+        Err(error) => Err(HttpError::from_body_error(&*error)),
+    }
+}

@@ -1,0 +1,141 @@
+//! An async call and its payload, as they are stored and shown.
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use rusqlite::{
+    Result, Row, ToSql,
+    types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef},
+};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::model::{Id, Time};
+
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct AsyncCall {
+    pub id: Id,
+    pub app_id: Id,
+    pub fn_id: Id,
+    /// The revision that was called last, or that was the latest when the call was accepted.
+    pub revision: u32,
+    /// Whether the request named its revision. If not, each attempt calls the latest.
+    pub pinned: bool,
+    pub state: AsyncState,
+    /// How many attempts have ended since it was accepted or replayed.
+    pub attempts: u32,
+    /// How many times the server died while it was running.
+    pub interruptions: u32,
+    /// The ids of its call records, oldest first. The first has the call's own id.
+    pub calls: Vec<Id>,
+    /// Why it last failed, or had to wait.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idempotency_key: Option<String>,
+    /// Whether the reply was too large to be kept whole.
+    pub result_truncated: bool,
+    /// The bytes kept of its request or, once it has succeeded, of its reply.
+    pub size: u64,
+    pub created_at: Time,
+    /// The earliest time of its next attempt. Absent once it has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub due_at: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub completed_at: Option<Time>,
+}
+
+/// The numbers are part of the format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum AsyncState {
+    Queued = 0,
+    Running = 1,
+    Succeeded = 2,
+    Dead = 3,
+}
+
+/// A request or a reply.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Payload {
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl AsyncCall {
+    /// Reads a row of `SELECT * FROM async_calls`.
+    pub(super) fn from_row(row: &Row<'_>) -> Result<Self> {
+        let (id, state, at): (Id, AsyncState, Time) = (row.get(0)?, row.get(6)?, row.get(7)?);
+        let ended = matches!(state, AsyncState::Succeeded | AsyncState::Dead);
+        let calls: Vec<u8> = row.get(10)?;
+        let calls = calls.as_chunks().0.iter().copied().map(Id::from_bytes);
+        Ok(Self {
+            id,
+            app_id: row.get(1)?,
+            fn_id: row.get(2)?,
+            pinned: row.get(3)?,
+            idempotency_key: row.get(4)?,
+            revision: row.get(5)?,
+            state,
+            attempts: row.get(8)?,
+            interruptions: row.get(9)?,
+            calls: calls.collect(),
+            error: row.get(11)?,
+            result_truncated: row.get(12)?,
+            size: row.get(13).map(i64::cast_unsigned)?,
+            created_at: Time(id.unix_millis().cast_signed()),
+            due_at: (!ended).then_some(at),
+            completed_at: ended.then_some(at),
+        })
+    }
+}
+
+impl Payload {
+    pub fn size(&self) -> u64 {
+        let lines = self.headers.iter();
+        let lines = lines.map(|(name, value)| name.as_str().len() + value.len() + 2);
+        (lines.sum::<usize>() + self.body.len()) as u64
+    }
+
+    pub(super) fn header_lines(&self) -> Vec<u8> {
+        let mut lines = Vec::new();
+        for (name, value) in &self.headers {
+            for part in [name.as_str().as_bytes(), b":", value.as_bytes(), b"\n"] {
+                lines.extend_from_slice(part);
+            }
+        }
+        lines
+    }
+
+    /// Reads a row of `SELECT headers, body`.
+    pub(super) fn from_row(row: &Row<'_>) -> Result<Self> {
+        let (lines, body): (Vec<u8>, Vec<u8>) = (row.get(0)?, row.get(1)?);
+        let header = |line: &[u8]| {
+            let colon = line.iter().position(|&byte| byte == b':')?;
+            let name = HeaderName::from_bytes(&line[..colon]).ok()?;
+            Some((name, HeaderValue::from_bytes(&line[colon + 1..]).ok()?))
+        };
+        let headers = lines.split(|&byte| byte == b'\n').filter_map(header);
+        Ok(Self {
+            headers: headers.collect(),
+            body: body.into(),
+        })
+    }
+}
+
+impl ToSql for AsyncState {
+    fn to_sql(&self, to: Assign) -> Result<()> {
+        to.assign_int(*self as i64)
+    }
+}
+
+impl FromSql for AsyncState {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        match value.as_i64()? {
+            0 => Ok(Self::Queued),
+            1 => Ok(Self::Running),
+            2 => Ok(Self::Succeeded),
+            3 => Ok(Self::Dead),
+            other => Err(FromSqlError::OutOfRange(other)),
+        }
+    }
+}
