@@ -1,11 +1,9 @@
 //! `/v2/triggers`.
 
-use std::sync::Arc;
-
 use axum::extract::State;
 use http::StatusCode;
-use serde::Deserialize;
-use utoipa::IntoParams;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
@@ -15,8 +13,9 @@ use super::{
 };
 use crate::{
     catalog::{Selection, TriggerFilter},
+    events::TriggerStatus,
     http_error::{ErrorBody, HttpError},
-    model::{HTTP_ENDPOINT, Id, Trigger, TriggerInput},
+    model::{HTTP_ENDPOINT, Id, Trigger, TriggerInput, TriggerKind},
 };
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -25,12 +24,30 @@ pub fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(get_trigger, update_trigger, delete_trigger))
 }
 
-fn with_endpoint(api: &Api, trigger: &Trigger, BaseUrl(base): &BaseUrl) -> Trigger {
-    let mut view = trigger.clone();
+#[derive(Serialize, ToSchema)]
+struct TriggerView {
+    #[serde(flatten)]
+    trigger: Trigger,
+    /// Absent for an HTTP trigger.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<TriggerStatus>,
+}
+
+fn with_status(api: &Api, trigger: &Trigger) -> TriggerView {
+    TriggerView {
+        trigger: trigger.clone(),
+        status: api.events.status(trigger),
+    }
+}
+
+fn with_endpoint(api: &Api, trigger: &Trigger, BaseUrl(base): &BaseUrl) -> TriggerView {
+    let mut view = with_status(api, trigger);
     // The app is missing only if it was deleted a moment ago.
-    if let Ok(app) = api.catalog.app(trigger.app_id) {
+    if trigger.kind == TriggerKind::Http
+        && let Ok(app) = api.catalog.app(trigger.app_id)
+    {
         let url = format!("{base}/t/{}{}", app.name, trigger.source);
-        view.annotations.add_computed(HTTP_ENDPOINT, &url);
+        view.trigger.annotations.add_computed(HTTP_ENDPOINT, &url);
     }
     view
 }
@@ -52,7 +69,7 @@ struct Filter {
     get, path = "/v2/triggers", tag = "triggers",
     params(Filter, Paging),
     responses(
-        (status = 200, description = "A page of triggers", body = Page<Trigger>),
+        (status = 200, description = "A page of triggers", body = Page<TriggerView>),
         (status = 400, description = "The request is not valid", body = ErrorBody),
     ),
 )]
@@ -61,7 +78,7 @@ async fn list_triggers(
     Query(filter): Query<Filter>,
     paging: Paging,
     base: BaseUrl,
-) -> Result<Json<Page<Trigger>>, HttpError> {
+) -> Result<Json<Page<TriggerView>>, HttpError> {
     let app_id =
         given(&filter.app_id).ok_or(HttpError::bad_request("Missing App ID on Trigger"))?;
     // The cursor is the last name, as in Fn, or `name/id` if the next trigger shares that name.
@@ -81,7 +98,7 @@ async fn list_triggers(
     let views = shown.map(|t| with_endpoint(&api, t, &base)).collect();
     Ok(Json(paging.page(
         views,
-        |last| match triggers.get(paging.per_page) {
+        |TriggerView { trigger: last, .. }| match triggers.get(paging.per_page) {
             Some(next) if next.name == last.name => format!("{}/{}", last.name, last.id),
             _ => last.name.clone(),
         },
@@ -93,7 +110,7 @@ async fn list_triggers(
     post, path = "/v2/triggers", tag = "triggers",
     request_body = TriggerInput,
     responses(
-        (status = 200, description = "The new trigger", body = Trigger),
+        (status = 200, description = "The new trigger", body = TriggerView),
         (status = 400, description = "The request is not valid", body = ErrorBody),
         (status = 404, description = "No such app, function or revision", body = ErrorBody),
         (status = 409, description = "The source or the name is taken", body = ErrorBody),
@@ -103,7 +120,7 @@ async fn create_trigger(
     State(api): State<Api>,
     base: BaseUrl,
     Json(input): Json<TriggerInput>,
-) -> Result<Json<Trigger>, HttpError> {
+) -> Result<Json<TriggerView>, HttpError> {
     let trigger = api.catalog.create_trigger(input).await?;
     Ok(Json(with_endpoint(&api, &trigger, &base)))
 }
@@ -113,7 +130,7 @@ async fn create_trigger(
     get, path = "/v2/triggers/{trigger_id}", tag = "triggers",
     params(("trigger_id" = Id, Path)),
     responses(
-        (status = 200, description = "The trigger", body = Trigger),
+        (status = 200, description = "The trigger", body = TriggerView),
         (status = 404, description = "No such trigger", body = ErrorBody),
     ),
 )]
@@ -121,7 +138,7 @@ async fn get_trigger(
     State(api): State<Api>,
     PathId(id): PathId,
     base: BaseUrl,
-) -> Result<Json<Trigger>, HttpError> {
+) -> Result<Json<TriggerView>, HttpError> {
     let trigger = api.catalog.trigger(id)?;
     Ok(Json(with_endpoint(&api, &trigger, &base)))
 }
@@ -132,7 +149,7 @@ async fn get_trigger(
     params(("trigger_id" = Id, Path)),
     request_body = TriggerInput,
     responses(
-        (status = 200, description = "The trigger as it now is", body = Trigger),
+        (status = 200, description = "The trigger as it now is", body = TriggerView),
         (status = 400, description = "The request is not valid", body = ErrorBody),
         (status = 404, description = "No such trigger, function or revision", body = ErrorBody),
         (status = 409, description = "The source or the name is taken", body = ErrorBody),
@@ -142,8 +159,9 @@ async fn update_trigger(
     State(api): State<Api>,
     PathId(id): PathId,
     Json(input): Json<TriggerInput>,
-) -> Result<Json<Arc<Trigger>>, HttpError> {
-    Ok(Json(api.catalog.update_trigger(id, input).await?))
+) -> Result<Json<TriggerView>, HttpError> {
+    let trigger = api.catalog.update_trigger(id, input).await?;
+    Ok(Json(with_status(&api, &trigger)))
 }
 
 /// Delete a trigger

@@ -7,7 +7,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use percent_encoding::percent_decode_str;
 
-use crate::model::{Id, Pattern, Segment, Trigger};
+use crate::model::{Id, Pattern, Segment, Trigger, TriggerKind};
 
 #[derive(Default)]
 pub struct Routes {
@@ -39,6 +39,9 @@ pub enum Miss<'a> {
 
 impl Routes {
     pub fn insert(&mut self, trigger: &Arc<Trigger>) {
+        if trigger.kind != TriggerKind::Http {
+            return;
+        }
         let pattern = Pattern::parse(&trigger.source);
         let triggers = if pattern.is_exact() {
             self.exact.entry(trigger.source.clone()).or_default()
@@ -50,6 +53,9 @@ impl Routes {
     }
 
     pub fn remove(&mut self, trigger: &Trigger) {
+        if trigger.kind != TriggerKind::Http {
+            return;
+        }
         let pattern = Pattern::parse(&trigger.source);
         if !pattern.is_exact() {
             self.patterns.remove(&pattern.0, trigger.id);
@@ -63,6 +69,9 @@ impl Routes {
 
     /// Whether another trigger would match some request just as well as this one.
     pub fn has_rival(&self, trigger: &Trigger) -> bool {
+        if trigger.kind != TriggerKind::Http {
+            return false;
+        }
         let pattern = Pattern::parse(&trigger.source);
         let alike = if pattern.is_exact() {
             self.exact.get(&trigger.source)

@@ -5,12 +5,29 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::{Catalog, Target};
-use crate::{http_error::HttpError, model::Id};
+use crate::{
+    http_error::HttpError,
+    model::{Id, Trigger, TriggerKind},
+};
 
 impl Catalog {
     /// Ticks after each change to the definitions.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.0.changes.subscribe()
+    }
+
+    /// The triggers that no request sets off.
+    pub fn event_triggers(&self) -> Vec<Arc<Trigger>> {
+        let state = self.0.state.read();
+        let all = state.triggers.values();
+        let events = all.filter(|trigger| trigger.kind != TriggerKind::Http);
+        events.cloned().collect()
+    }
+
+    /// What a trigger's next call goes to.
+    pub fn trigger_target(&self, trigger: &Trigger) -> Result<Arc<Target>, HttpError> {
+        let revision = trigger.choose_revision(|total| rand::random_range(0..total));
+        self.resolve_id(&trigger.fn_id.to_string(), revision)
     }
 
     pub fn latest_target(&self, fn_id: Id) -> Result<Arc<Target>, HttpError> {

@@ -1,16 +1,32 @@
 //! Calls that no request waits for: the durable queue, timers and messages.
 
 mod attempt;
+mod messages;
 mod queue;
+mod timers;
+mod triggers;
 mod window;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub use self::queue::{Queue, QueueConfig, Submission};
-use crate::{catalog::Catalog, invoker::Invoker, model::Time, store::Store};
+pub use self::{
+    messages::NatsUrl,
+    queue::{Queue, QueueConfig, Submission},
+    triggers::TriggerStatus,
+};
+use self::{
+    messages::{Broker, Nats},
+    triggers::{Definition, Triggers},
+};
+use crate::{
+    catalog::Catalog,
+    invoker::Invoker,
+    model::{Time, Trigger, TriggerKind},
+    store::Store,
+};
 
 /// How long a stop waits for the outcomes of the last calls to be stored and acknowledged.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -21,12 +37,17 @@ pub struct EventsConfig {
     pub queue: QueueConfig,
     /// The wait before the first retry of an async call or a message.
     pub retry_delay: Duration,
+    pub fire_timers: bool,
+    pub nats_url: Option<NatsUrl>,
 }
 
 #[derive(Clone)]
 pub struct Events {
     pub queue: Queue,
     context: Context,
+    triggers: Triggers,
+    fire_timers: bool,
+    nats: Option<Arc<dyn Broker>>,
 }
 
 /// What every source of calls needs.
@@ -48,9 +69,56 @@ impl Events {
             draining: CancellationToken::new(),
             tasks: TaskTracker::new(),
         };
-        Self {
+        let events = Self {
             queue: Queue::start(context.clone(), store, config.queue),
-            context,
+            context: context.clone(),
+            triggers: Triggers::default(),
+            fire_timers: config.fire_timers,
+            nats: config.nats_url.map(|url| Arc::new(Nats::new(url)) as _),
+        };
+        let starter = events.clone();
+        let start = move |definition, status| starter.start_trigger(definition, status);
+        let follow = events.triggers.clone().follow(context, start);
+        events.context.tasks.spawn(follow);
+        events
+    }
+
+    /// `None` for an HTTP trigger.
+    pub fn status(&self, trigger: &Trigger) -> Option<TriggerStatus> {
+        let mut status = self.triggers.status(trigger.id).unwrap_or_default();
+        let fault = match (trigger.kind, &self.nats) {
+            (TriggerKind::Http, _) => return None,
+            (TriggerKind::Cron, _) if !self.fire_timers => Some("FN_DISABLE_TIMERS is set".into()),
+            (TriggerKind::Cron, _) => {
+                let next = trigger.next_tick(Time::now());
+                (status.active, status.next_run) = (true, next.as_ref().ok().copied());
+                next.err().map(|cause| cause.to_string())
+            }
+            (TriggerKind::Nats, None) => Some("there is no broker: set FN_NATS_URL".into()),
+            (TriggerKind::Nats, Some(broker)) => broker.outage(),
+        };
+        status.active &= fault.is_none();
+        status.error = fault.or(status.error);
+        if !status.active {
+            status.error.get_or_insert_with(|| "connecting".into());
+        }
+        Some(status)
+    }
+
+    fn start_trigger(&self, definition: Definition, status: triggers::SharedStatus) {
+        let (context, tasks) = (self.context.clone(), &self.context.tasks);
+        let trigger = definition.borrow().clone();
+        match (trigger.kind, self.nats.clone()) {
+            (TriggerKind::Cron, _) if self.fire_timers => {
+                tasks.spawn(timers::run(context, definition, status));
+            }
+            (TriggerKind::Nats, Some(broker)) => {
+                tasks.spawn(messages::run(context, broker, definition, status));
+            }
+            (TriggerKind::Nats, None) => {
+                tracing::warn!(trigger = %trigger.id, "a nats trigger needs FN_NATS_URL");
+            }
+            _ => {}
         }
     }
 

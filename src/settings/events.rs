@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::values::{duration, positive, time_limit};
 use crate::{
-    events::{EventsConfig, QueueConfig},
+    events::{EventsConfig, NatsUrl, QueueConfig},
     store::queue::Amount,
 };
 
@@ -59,6 +59,15 @@ pub struct Events {
     #[arg(long, env = "FN_RETRY_DELAY", value_name = "DURATION")]
     #[arg(default_value = "1s", value_parser = duration)]
     retry_delay: Duration,
+
+    /// Keep cron triggers from firing on this node, where several nodes have the same ones.
+    #[arg(long, env = "FN_DISABLE_TIMERS")]
+    disable_timers: bool,
+
+    /// The broker of `nats` triggers: `nats://HOST:PORT` or `tls://HOST:PORT`, with
+    /// `USER:PASSWORD@` or `TOKEN@` before the host if it asks for them.
+    #[arg(long, env = "FN_NATS_URL", value_name = "URL", hide_env_values = true)]
+    nats_url: Option<NatsUrl>,
 }
 
 impl Events {
@@ -77,6 +86,8 @@ impl Events {
                 dead_letter_retention: self.async_dead_retention,
             },
             retry_delay: self.retry_delay,
+            fire_timers: !self.disable_timers,
+            nats_url: self.nats_url.clone(),
         }
     }
 }

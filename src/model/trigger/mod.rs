@@ -1,5 +1,7 @@
 //! A trigger: something that calls a function, and which of its revisions.
 
+mod schedule;
+mod source;
 #[cfg(test)]
 mod tests;
 
@@ -14,7 +16,6 @@ use super::{
 const METHODS: [&str; 9] = [
     "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE",
 ];
-const MAX_SOURCE_BYTES: usize = 2048;
 const MAX_SHARES: usize = 10;
 const MAX_WEIGHT: u32 = 1_000_000;
 
@@ -30,6 +31,21 @@ pub struct Trigger {
     /// Absent if any method is taken.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub methods: Vec<String>,
+    /// A timer's zone. Absent for UTC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<String>,
+    /// What a timer sends to the function.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body: Option<String>,
+    /// Where the function's reply to a message is published.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub response_subject: Option<String>,
+    /// Where a message is published once its retries are used up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error_subject: Option<String>,
+    /// Further attempts at a message that failed. Absent for the function's `retries`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retries: Option<u32>,
     /// The revision that is called. With neither this nor `split`, it is the latest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<u32>,
@@ -45,6 +61,18 @@ pub struct Trigger {
 #[serde(rename_all = "snake_case")]
 pub enum TriggerKind {
     Http,
+    Cron,
+    Nats,
+}
+
+impl TriggerKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Http => "http",
+            Self::Cron => "cron",
+            Self::Nats => "nats",
+        }
+    }
 }
 
 /// One revision's part of a trigger's calls.
@@ -70,15 +98,28 @@ pub struct TriggerInput {
     pub app_id: Option<String>,
     /// Required on create. Changing it drops `revision` and `split`, unless they are given.
     pub fn_id: Option<String>,
-    /// Required on create, ignored on update.
+    /// Required on create, ignored on update: `http`, `cron` or `nats`.
     #[serde(rename = "type")]
     #[schema(example = "http")]
     pub kind: Option<String>,
-    /// Required on create: a path, which may hold `{name}` and end in `{*name}` or `*`.
+    /// Required on create. For `http`, a path, which may hold `{name}` and end in `{*name}` or `*`.
+    /// For `cron`, an expression. For `nats`, a subject.
     #[schema(max_length = 2048, example = "/orders/{id}")]
     pub source: Option<String>,
     /// The HTTP methods to take. An empty list takes any.
     pub methods: Option<Vec<String>>,
+    /// For `cron`: a name such as `Europe/Paris`. Empty means UTC.
+    pub time_zone: Option<String>,
+    /// For `cron`: the body of each call. Empty means none.
+    #[schema(max_length = 65536)]
+    pub body: Option<String>,
+    /// For `nats`: where replies are published. Empty means nowhere.
+    pub response_subject: Option<String>,
+    /// For `nats`: where messages that failed for good are published. Empty means nowhere.
+    pub error_subject: Option<String>,
+    /// For `nats`: further attempts at a message that failed. -1 means the function's `retries`.
+    #[schema(minimum = -1, maximum = 100)]
+    pub retries: Option<i64>,
     /// Pins a revision, in place of any split. 0 drops the pin.
     pub revision: Option<u32>,
     /// Shares calls between revisions, in place of any pin. An empty list drops the split.
@@ -111,6 +152,8 @@ impl Trigger {
         let fn_id = given(input.fn_id).ok_or(Refusal::invalid("Missing Fn ID on Trigger"))?;
         let kind = match input.kind.as_deref() {
             Some("http") => TriggerKind::Http,
+            Some("cron") => TriggerKind::Cron,
+            Some("nats") => TriggerKind::Nats,
             _ => return Err(Refusal::invalid("Trigger Type Not Supported")),
         };
         let now = Time::now();
@@ -120,14 +163,20 @@ impl Trigger {
             app_id: Id::referred_to(&app_id),
             fn_id: Id::referred_to(&fn_id),
             kind,
-            source: checked_source(input.source.unwrap_or_default())?,
+            source: input.source.unwrap_or_default(),
             methods: checked_methods(&input.methods.unwrap_or_default())?,
+            time_zone: given(input.time_zone),
+            body: given(input.body),
+            response_subject: given(input.response_subject),
+            error_subject: given(input.error_subject),
+            retries: input.retries.and_then(own_retries),
             revision: None,
             split: Vec::new(),
             annotations: Annotations::create(input.annotations)?,
             created_at: now,
             updated_at: now,
         };
+        trigger.check_source()?;
         trigger.point_at(input.revision, input.split)?;
         Ok(trigger)
     }
@@ -143,11 +192,23 @@ impl Trigger {
             trigger.name = checked_name(name)?;
         }
         if let Some(source) = given(input.source) {
-            trigger.source = checked_source(source)?;
+            trigger.source = source;
         }
         if let Some(methods) = input.methods {
             trigger.methods = checked_methods(&methods)?;
         }
+        for (field, change) in [
+            (&mut trigger.time_zone, input.time_zone),
+            (&mut trigger.body, input.body),
+            (&mut trigger.response_subject, input.response_subject),
+            (&mut trigger.error_subject, input.error_subject),
+        ] {
+            if change.is_some() {
+                *field = given(change);
+            }
+        }
+        trigger.retries = input.retries.map_or(self.retries, own_retries);
+        trigger.check_source()?;
         trigger.fn_id = given(input.fn_id).map_or(self.fn_id, |id| Id::referred_to(&id));
         if trigger.fn_id != self.fn_id {
             // The numbers were the old function's.
@@ -222,15 +283,9 @@ fn checked_name(name: String) -> Result<String, Refusal> {
     Ok(name)
 }
 
-fn checked_source(source: String) -> Result<String, Refusal> {
-    require!(!source.is_empty(), "Missing Trigger Source");
-    require!(source.starts_with('/'), "Missing Trigger Source Prefix '/'");
-    require!(
-        source.len() <= MAX_SOURCE_BYTES,
-        "Invalid Trigger Source: it is longer than {MAX_SOURCE_BYTES} bytes"
-    );
-    Pattern::parse(&source).check()?;
-    Ok(source)
+/// Any other number that does not fit is left for the check of the range to refuse.
+fn own_retries(given: i64) -> Option<u32> {
+    (given != -1).then(|| given.try_into().unwrap_or(u32::MAX))
 }
 
 /// In upper case and a fixed order, without repeats.

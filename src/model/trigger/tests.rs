@@ -112,3 +112,42 @@ fn triggers_collide_on_the_same_paths_and_a_shared_method() {
         assert_eq!(trigger.collides_with(&other), collides, "{other:?}");
     }
 }
+
+#[test]
+fn each_type_of_trigger_checks_its_own_fields() {
+    let (cron, nats) = (("cron", "@daily"), ("nats", "in.*.>"));
+    for ((kind, source), field, value, part) in [
+        (("http", "/t"), "body", json!("x"), "type cron"),
+        (cron, "methods", json!(["GET"]), "type http"),
+        (cron, "retries", json!(1), "type nats"),
+        (cron, "time_zone", json!("Mars/Olympus"), "not a name"),
+        (cron, "body", json!("x".repeat(65537)), "longer"),
+        (cron, "source", json!("0 0 30 2 *"), "never comes"),
+        (nats, "source", json!("a..b"), "joined by dots"),
+        (nats, "source", json!("a.>.b"), "joined by dots"),
+        (nats, "error_subject", json!("a\r\nPUB"), "joined by dots"),
+        (nats, "error_subject", json!("out.*"), "wildcards"),
+        (nats, "error_subject", json!("$JS.API"), "broker's own"),
+        (nats, "response_subject", json!("in.a.b.c"), "feed itself"),
+        (nats, "retries", json!(101), "between"),
+        (nats, "retries", json!(-2), "between"),
+    ] {
+        let trigger = create(json!({"type": kind, "source": source})).unwrap();
+        let refusal = trigger.updated(input(json!({field: value}))).unwrap_err();
+        let message = refusal.to_string();
+        let names_field = message.starts_with(&format!("Invalid {field}:"));
+        assert!(names_field && message.contains(part), "{message}");
+    }
+}
+
+#[test]
+fn an_update_keeps_the_fields_it_leaves_out_and_drops_the_empty() {
+    let fields = json!({"type": "nats", "source": "in.*.>", "error_subject": "in.a", "retries": 0});
+    let trigger = create(fields).unwrap();
+    for body in [json!({"source": "in.*.>"}), json!(trigger)] {
+        assert_eq!(trigger.updated(input(body)).unwrap(), trigger);
+    }
+    let cleared = input(json!({"error_subject": "", "retries": -1}));
+    let cleared = trigger.updated(cleared).unwrap();
+    assert_eq!((cleared.error_subject, cleared.retries), (None, None));
+}

@@ -1,0 +1,62 @@
+//! What a message trigger needs of a broker. Errors are shown in the trigger's status.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use futures_util::stream::BoxStream;
+
+use crate::{model::Trigger, store::queue::Payload};
+
+/// How often a message that is being worked on must be extended.
+pub const EXTEND_INTERVAL: Duration = Duration::from_secs(3);
+
+#[async_trait]
+pub trait Broker: Send + Sync {
+    /// Opens the trigger's durable place in its source, or creates it.
+    async fn subscribe(&self, trigger: &Trigger) -> Result<Arc<dyn Subscription>>;
+
+    /// Removes that place.
+    async fn unsubscribe(&self, trigger: &Trigger) -> Result<()>;
+
+    /// Why the broker cannot be reached, if it could be before.
+    fn outage(&self) -> Option<String>;
+}
+
+#[async_trait]
+pub trait Subscription: Send + Sync {
+    /// Up to `most` messages, as they come. It may end with fewer.
+    async fn pull(&self, most: usize) -> Result<BoxStream<'static, Result<Message>>>;
+
+    /// Publishes to the trigger's response or error subject. Publishing again with the same `key`
+    /// should have no effect.
+    async fn publish(&self, subject: &str, key: &str, payload: &Payload) -> Result<()>;
+
+    /// The largest body that can be published, with a few short headers.
+    fn max_body_bytes(&self) -> usize;
+}
+
+pub struct Message {
+    /// The same for every delivery.
+    pub id: String,
+    pub subject: String,
+    /// Counts from 1.
+    pub delivery: u32,
+    /// As its publisher sent it, and so not to be trusted.
+    pub payload: Payload,
+    pub receipt: Box<dyn Receipt>,
+}
+
+/// A message that is neither extended nor settled is delivered again.
+#[async_trait]
+pub trait Receipt: Send + Sync {
+    async fn extend(&self) -> Result<()>;
+    async fn settle(&self, verdict: Verdict) -> Result<()>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Verdict {
+    Done,
+    RetryAfter(Duration),
+    GiveUp,
+}

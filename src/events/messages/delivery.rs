@@ -1,0 +1,198 @@
+//! One message: call the function, publish what came of it, and only then tell the broker.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderMap, header::CONTENT_TYPE};
+use http_body_util::Full;
+use tokio::time::{sleep, timeout};
+
+use super::broker::{EXTEND_INTERVAL, Message, Subscription, Verdict};
+use crate::{
+    catalog::Target,
+    events::{
+        Context,
+        attempt::{ATTEMPT, Outcome, attempt, back_off, set_header},
+        triggers::{SharedStatus, TRIGGER_NAME},
+        window::{PAUSE, Ticket},
+    },
+    invoker::Invocation,
+    model::{Id, Time, Trigger},
+    store::queue::Payload,
+};
+
+const MESSAGE_ID: &str = "fn-message-id";
+const SUBJECT: &str = "fn-message-subject";
+const CALL_ID: &str = "fn-call-id";
+const ERROR: &str = "fn-error";
+/// Marks an error message whose body would have made it too large.
+const BODY_OMITTED: &str = "fn-body-omitted";
+
+/// Deliveries beyond its retries that never came to a verdict. After this many, the message may be
+/// what kills the server.
+const MOST_INTERRUPTIONS: u32 = 20;
+const MAX_CONTENT_TYPE_BYTES: usize = 255;
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(5);
+const TRY_LATER: Verdict = Verdict::RetryAfter(PAUSE);
+
+pub struct Delivery {
+    pub context: Context,
+    pub trigger: Arc<Trigger>,
+    pub subscription: Arc<dyn Subscription>,
+    pub status: SharedStatus,
+    pub ticket: Arc<Ticket>,
+    pub message: Message,
+}
+
+impl Delivery {
+    pub async fn run(self) {
+        let receipt = &self.message.receipt;
+        let extend = async {
+            loop {
+                sleep(EXTEND_INTERVAL).await;
+                // If this is lost, the message comes again.
+                let _ = receipt.extend().await;
+            }
+        };
+        let verdict = tokio::select! {
+            verdict = self.judge() => verdict,
+            never = extend => never,
+        };
+        let settled = timeout(SETTLE_TIMEOUT, receipt.settle(verdict)).await;
+        if !matches!(settled, Ok(Ok(()))) {
+            let (trigger, id) = (self.trigger.id, &self.message.id);
+            tracing::warn!(%trigger, %id, "a message was not acknowledged, and may come again");
+        }
+    }
+
+    async fn judge(&self) -> Verdict {
+        let (catalog, delivery) = (&self.context.catalog, self.message.delivery);
+        loop {
+            let Ok(target) = catalog.trigger_target(&self.trigger) else {
+                return TRY_LATER;
+            };
+            let retries = self.trigger.retries;
+            let retries = retries.unwrap_or_else(|| catalog.retries(&target));
+            if delivery > retries + MOST_INTERRUPTIONS {
+                let cause = format!("the message was delivered {delivery} times");
+                return self.give_up(None, &cause).await;
+            }
+            let id = Id::generate();
+            let cause = match self.call(id, target).await {
+                Outcome::Succeeded { reply, truncated } => match &self.trigger.response_subject {
+                    None => return Verdict::Done,
+                    Some(_) if truncated => "the reply is too large for the broker".to_owned(),
+                    Some(subject) => {
+                        let response = self.outgoing(Some(id), &reply);
+                        return self.publish(subject, response, Verdict::Done).await;
+                    }
+                },
+                Outcome::Failed(cause) => cause,
+                Outcome::CutShort(_) => return TRY_LATER,
+                // Held rather than handed back, which the broker would count as a delivery.
+                Outcome::Refused(_) if self.pause().await => continue,
+                Outcome::Refused(_) => return TRY_LATER,
+            };
+            return match delivery > retries {
+                true => self.give_up(Some(id), &cause).await,
+                false => Verdict::RetryAfter(back_off(self.context.retry_delay, delivery)),
+            };
+        }
+    }
+
+    async fn call(&self, id: Id, target: Arc<Target>) -> Outcome {
+        let message = &self.message;
+        let mut headers = without_reserved(&message.payload.headers);
+        set_header(&mut headers, TRIGGER_NAME, &self.trigger.name);
+        set_header(&mut headers, MESSAGE_ID, &message.id);
+        set_header(&mut headers, SUBJECT, &message.subject);
+        set_header(&mut headers, ATTEMPT, message.delivery);
+        let invocation = Invocation {
+            id,
+            target,
+            trigger_id: Some(self.trigger.id),
+            headers,
+            body: Full::new(message.payload.body.clone()),
+        };
+        let keep = match self.trigger.response_subject {
+            Some(_) => self.subscription.max_body_bytes(),
+            None => 0,
+        };
+        let began = Time::now();
+        let outcome = attempt(&self.context.invoker, invocation, &self.ticket, keep).await;
+        if !matches!(outcome, Outcome::Refused(_)) {
+            let mut status = self.status.lock();
+            (status.last_run, status.last_call_id) = (Some(began), Some(id));
+        }
+        outcome
+    }
+
+    async fn give_up(&self, call: Option<Id>, cause: &str) -> Verdict {
+        let (trigger, id) = (self.trigger.id, &self.message.id);
+        tracing::warn!(%trigger, %id, %cause, "gave up on a message");
+        let Some(subject) = &self.trigger.error_subject else {
+            return Verdict::GiveUp;
+        };
+        let mut report = self.outgoing(call, &self.message.payload);
+        set_header(&mut report.headers, ERROR, cause);
+        if report.body.len() > self.subscription.max_body_bytes() {
+            report.body = Bytes::new();
+            set_header(&mut report.headers, BODY_OMITTED, true);
+        }
+        self.publish(subject, report, Verdict::GiveUp).await
+    }
+
+    /// A body with its type. Other headers stay behind, since some are commands to a broker.
+    fn outgoing(&self, call: Option<Id>, from: &Payload) -> Payload {
+        let kind = from.headers.get(CONTENT_TYPE).cloned();
+        let kind = kind.filter(|kind| kind.len() <= MAX_CONTENT_TYPE_BYTES);
+        let mut headers: HeaderMap = kind.map(|kind| (CONTENT_TYPE, kind)).into_iter().collect();
+        set_header(&mut headers, MESSAGE_ID, &self.message.id);
+        if let Some(call) = call {
+            set_header(&mut headers, CALL_ID, call);
+        }
+        let body = from.body.clone();
+        Payload { headers, body }
+    }
+
+    /// Keeps trying, so that a broker's trouble does not run the function again.
+    async fn publish(&self, subject: &str, payload: Payload, then: Verdict) -> Verdict {
+        let key = format!("{}:{}:{then:?}", self.trigger.id, self.message.id);
+        let mut reported = None;
+        let verdict = loop {
+            let Err(cause) = self.subscription.publish(subject, &key, &payload).await else {
+                break then;
+            };
+            let error = format!("cannot publish to {subject:?}: {cause}");
+            if reported.is_none() {
+                tracing::warn!(trigger = %self.trigger.id, "{error}");
+            }
+            self.status.lock().error = Some(reported.insert(error).clone());
+            if !self.pause().await {
+                break TRY_LATER;
+            }
+        };
+        let mut status = self.status.lock();
+        status.error.take_if(|e| Some(&*e) == reported.as_ref());
+        verdict
+    }
+
+    /// Returns whether to go on: not if the server is stopping, or the trigger has changed.
+    async fn pause(&self) -> bool {
+        let rested = self.context.draining.run_until_cancelled(sleep(PAUSE));
+        let rested = rested.await.is_some();
+        let current = self.context.catalog.trigger(self.trigger.id);
+        rested && current.is_ok_and(|current| Arc::ptr_eq(&current, &self.trigger))
+    }
+}
+
+/// Drops the headers that would pass for the server's own. Some runtimes cannot tell `_` from `-`.
+fn without_reserved(headers: &HeaderMap) -> HeaderMap {
+    let allowed = headers.iter().filter(|(name, _)| {
+        let name = name.as_str().replace('_', "-");
+        !name.starts_with("fn-") && name != "x-forwarded-for"
+    });
+    allowed
+        .map(|(n, value)| (n.clone(), value.clone()))
+        .collect()
+}

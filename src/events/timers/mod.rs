@@ -1,0 +1,125 @@
+//! Cron triggers. See `docs/timers-and-messages.md`.
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http_body_util::Full;
+use serde::de::IgnoredAny;
+use tokio::{task::JoinHandle, time::sleep};
+
+use super::{
+    Context,
+    attempt::set_header,
+    triggers::{Definition, SharedStatus, TRIGGER_NAME},
+    until,
+};
+use crate::{
+    http_error::HttpError,
+    invoker::{self, Invocation},
+    model::{CallKind, Id, Time, Trigger},
+};
+
+/// Tells the function which tick it is called for.
+const SCHEDULED_TIME: &str = "fn-scheduled-time";
+
+struct Tick {
+    trigger: Arc<Trigger>,
+    due: Time,
+    call_id: Id,
+}
+
+pub async fn run(context: Context, definition: Definition, status: SharedStatus) {
+    let fire = |tick: Tick| {
+        let context = context.clone();
+        context.tasks.clone().spawn(async move {
+            if let Err(cause) = call(&context, &tick).await {
+                let (trigger, call) = (tick.trigger.id, tick.call_id);
+                tracing::warn!(%trigger, %call, %cause, "a timer's call failed");
+            }
+        })
+    };
+    keep_time(definition, status, Time::now, fire).await;
+}
+
+/// Fires at each tick from now on, unless the call of an earlier one has not ended.
+async fn keep_time(
+    mut definition: Definition,
+    status: SharedStatus,
+    now: impl Fn() -> Time,
+    fire: impl Fn(Tick) -> JoinHandle<()>,
+) {
+    let mut last_call: Option<JoinHandle<()>> = None;
+    // Ticks up to here are dealt with. It never goes back, whatever the clock does.
+    let mut passed = now();
+    loop {
+        let trigger = definition.borrow_and_update().clone();
+        let next = trigger.next_tick(passed).inspect_err(|cause| {
+            tracing::error!(trigger = %trigger.id, %cause, "a timer cannot run");
+        });
+        let arrival = async {
+            let Ok(due) = next else {
+                return std::future::pending().await;
+            };
+            while now() < due {
+                sleep(until(due, now())).await;
+            }
+            due
+        };
+        let due = tokio::select! {
+            biased;
+            due = arrival => due,
+            changed = definition.changed() => match changed {
+                Ok(()) => {
+                    passed = passed.max(now());
+                    continue;
+                }
+                Err(_) => return,
+            },
+        };
+        if definition.has_changed().is_err() {
+            return;
+        }
+        passed = due.max(now());
+        let mut status = status.lock();
+        if last_call.as_ref().is_some_and(|call| !call.is_finished()) {
+            *status.skipped.get_or_insert(0) += 1;
+            tracing::warn!(trigger = %trigger.id, %due, "skipped a tick: the last call still runs");
+        } else {
+            let call_id = Id::generate();
+            (status.last_run, status.last_call_id) = (Some(passed), Some(call_id));
+            last_call = Some(fire(Tick {
+                trigger,
+                due,
+                call_id,
+            }));
+        }
+    }
+}
+
+async fn call(context: &Context, tick: &Tick) -> Result<(), HttpError> {
+    let trigger = &tick.trigger;
+    let mut headers = HeaderMap::new();
+    set_header(&mut headers, TRIGGER_NAME, &trigger.name);
+    set_header(&mut headers, SCHEDULED_TIME, tick.due);
+    if let Some(body) = &trigger.body {
+        let kind = match serde_json::from_str::<IgnoredAny>(body) {
+            Ok(_) => "application/json",
+            Err(_) => "text/plain; charset=utf-8",
+        };
+        set_header(&mut headers, "content-type", kind);
+    }
+    let invocation = Invocation {
+        id: tick.call_id,
+        target: context.catalog.trigger_target(trigger)?,
+        trigger_id: Some(trigger.id),
+        headers,
+        body: Full::new(Bytes::from(trigger.body.clone().unwrap_or_default())),
+    };
+    context.invoker.admit()?;
+    let reply = context.invoker.call(invocation, CallKind::Async).await?;
+    Ok(invoker::discard(reply.body).await?)
+}
