@@ -3,6 +3,7 @@
 mod enqueue;
 mod invoke_key;
 mod path;
+mod proxy;
 mod reply;
 mod trigger;
 
@@ -15,6 +16,7 @@ use axum::{
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, request::Parts};
 
 use self::path::Path;
+pub use self::proxy::TrustedProxies;
 use crate::{
     catalog::Catalog,
     events::{Events, Queue},
@@ -38,6 +40,8 @@ pub struct Gateway {
 pub struct Peer {
     pub address: SocketAddr,
     pub tls: bool,
+    /// Whether it is a proxy whose `X-Forwarded-For` and `X-Forwarded-Proto` are believed.
+    pub trusted: bool,
 }
 
 impl Gateway {

@@ -1,5 +1,7 @@
 //! An HTTP trigger's request travels inside a call's headers, and its response inside the reply's.
 
+use std::io::Write;
+
 use agent::is_hop_by_hop;
 use http::{
     HeaderMap, HeaderName, HeaderValue, StatusCode,
@@ -13,11 +15,13 @@ use crate::http_error::HttpError;
 const PREFIX: &str = "fn-http-h-";
 const PARAMETER_PREFIX: &str = "fn-param-";
 const FORWARDED_FOR: &str = "x-forwarded-for";
-/// Where a caller's own `X-Forwarded-For` goes, to be believed only behind a proxy.
+const FORWARDED_PROTO: &str = "x-forwarded-proto";
+/// Where the `X-Forwarded-For` of anyone but a trusted proxy goes.
 const ORIGINAL_FORWARDED_FOR: &str = "x-original-forwarded-for";
 
 pub fn wrap_request(request: &Parts, params: &[(String, String)], peer: Peer) -> HeaderMap {
     let mut headers = HeaderMap::with_capacity(request.headers.len() + params.len() + 8);
+    let mut callers = Vec::new();
     for (name, value) in &request.headers {
         match name.as_str() {
             "content-type" => drop(headers.append(name, value.clone())),
@@ -26,6 +30,7 @@ pub fn wrap_request(request: &Parts, params: &[(String, String)], peer: Peer) ->
                 headers.append(name, value.clone());
                 wrap(&mut headers, name.as_str(), value.as_bytes());
             }
+            FORWARDED_FOR if peer.trusted => callers.extend([value.as_bytes(), b", "].concat()),
             FORWARDED_FOR => wrap(&mut headers, ORIGINAL_FORWARDED_FOR, value.as_bytes()),
             name if is_hop_by_hop(name) || is_reserved(name) => {}
             name => wrap(&mut headers, name, value.as_bytes()),
@@ -38,13 +43,11 @@ pub fn wrap_request(request: &Parts, params: &[(String, String)], peer: Peer) ->
             value.as_bytes(),
         );
     }
-    wrap(
-        &mut headers,
-        FORWARDED_FOR,
-        peer.address.ip().to_canonical().to_string().as_bytes(),
-    );
+    // Writing to memory cannot fail.
+    let _ = write!(callers, "{}", peer.address.ip().to_canonical());
+    wrap(&mut headers, FORWARDED_FOR, &callers);
 
-    let scheme = if peer.tls { "https" } else { "http" };
+    let scheme = scheme(request, peer);
     let host = request
         .headers
         .get(HOST)
@@ -64,6 +67,18 @@ pub fn wrap_request(request: &Parts, params: &[(String, String)], peer: Peer) ->
         }
     }
     headers
+}
+
+fn scheme(request: &Parts, peer: Peer) -> &'static str {
+    let forwarded = peer.trusted.then(|| request.headers.get(FORWARDED_PROTO));
+    // In a chain of proxies, the first is the one that the caller reached.
+    let first = forwarded.and_then(|value| value?.to_str().ok()?.split(',').next());
+    match first.map(str::trim) {
+        Some(scheme) if scheme.eq_ignore_ascii_case("https") => "https",
+        Some(scheme) if scheme.eq_ignore_ascii_case("http") => "http",
+        _ if peer.tls => "https",
+        _ => "http",
+    }
 }
 
 fn wrap(headers: &mut HeaderMap, name: &str, value: &[u8]) {

@@ -16,7 +16,10 @@ use super::{
     activity::{Activity, Patience, Watched},
     routes::Routes,
 };
-use crate::{gateway::Peer, settings::Http};
+use crate::{
+    gateway::{Peer, TrustedProxies},
+    settings::Http,
+};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a refused upload may go on, and how long it may pause, before the socket is closed.
@@ -30,6 +33,7 @@ pub struct Protocol {
     http: http1::Builder,
     tls: Option<TlsAcceptor>,
     patience: Patience,
+    proxies: TrustedProxies,
     routes: Routes,
 }
 
@@ -49,6 +53,7 @@ impl Protocol {
             http,
             tls,
             patience,
+            proxies: settings.trusted_proxies.clone().unwrap_or_default(),
             routes,
         }
     }
@@ -104,11 +109,12 @@ impl Protocol {
     ) -> io::Result<()> {
         // A listener on `::` sees IPv4 clients as `::ffff:a.b.c.d`.
         let address = SocketAddr::new(from.ip().to_canonical(), from.port());
-        let tls = self.tls.is_some();
-        let service = service_fn(|request| {
-            self.routes
-                .respond(request, Peer { address, tls }, activity)
-        });
+        let peer = Peer {
+            address,
+            tls: self.tls.is_some(),
+            trusted: self.proxies.contains(address.ip()),
+        };
+        let service = service_fn(|request| self.routes.respond(request, peer, activity));
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
         let outcome = tokio::select! {
             biased;

@@ -8,6 +8,7 @@ use std::{
 use url::Url;
 
 use super::values::{positive, time_limit, unless_zero};
+use crate::gateway::TrustedProxies;
 
 const DEFAULT_HEADER_BYTES: usize = 1 << 20;
 
@@ -27,6 +28,11 @@ pub struct Http {
     /// it, each request's `Host` header is used.
     #[arg(long, env = "FN_PUBLIC_LB_URL", value_name = "URL", value_parser = base_url)]
     pub public_lb_url: Option<Url>,
+
+    /// The addresses or CIDR ranges, with commas, of proxies whose `X-Forwarded-For` and
+    /// `X-Forwarded-Proto` HTTP triggers believe.
+    #[arg(long, env = "FN_TRUSTED_PROXIES", value_name = "LIST")]
+    pub trusted_proxies: Option<TrustedProxies>,
 
     /// The largest request body; a larger one gets 413. 0 means no limit.
     #[arg(long, env = "FN_MAX_REQUEST_SIZE", value_name = "BYTES")]
