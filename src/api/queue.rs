@@ -100,6 +100,7 @@ async fn get_async_result(
     }
     // A function chose this reply, so a browser must not give it the API's origin.
     headers.remove(header::SET_COOKIE);
+    headers.remove("service-worker-allowed");
     for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, "sandbox"),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),

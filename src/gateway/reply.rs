@@ -2,13 +2,14 @@
 
 use agent::ReplyBody;
 use axum::{body::Body, response::Response};
-use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use http_body::Body as _;
 
 use crate::{http_error::HttpError, invoker};
 
 /// As much of a body as browsers look at to guess its type.
 const SNIFFED_BYTES: usize = 512;
+const SERVICE_WORKER_ALLOWED: HeaderName = HeaderName::from_static("service-worker-allowed");
 
 pub async fn respond(
     method: &Method,
@@ -16,6 +17,8 @@ pub async fn respond(
     mut headers: HeaderMap,
     body: ReplyBody,
 ) -> Result<Response, HttpError> {
+    // It would let a page under /t/ put a service worker in front of the dashboard.
+    headers.remove(SERVICE_WORKER_ALLOWED);
     if !body.is_end_stream() {
         headers
             .entry(header::CONTENT_TYPE)
