@@ -21,6 +21,7 @@ use crate::{
     store::{
         StoreError,
         calls::{self, Cursor, Filter},
+        queue,
     },
 };
 
@@ -236,7 +237,13 @@ fn find(db: &Connection, fn_id: Option<Id>, id: Id) -> rusqlite::Result<Option<C
 }
 
 async fn record(api: &Api, fn_id: Option<Id>, id: Id) -> Result<Call, HttpError> {
-    let call = read(api, move |db| find(db, fn_id, id)).await?;
+    let call = read(api, move |db| match find(db, fn_id, id)? {
+        // An async call has no record until its first attempt ends.
+        None => Ok(queue::get(db, id)?.and_then(|call| call.first_record())),
+        found => Ok(found),
+    });
+    let call = call.await?;
+    let call = call.filter(|call| fn_id.is_none_or(|fn_id| fn_id == call.fn_id));
     call.ok_or_else(|| HttpError::not_found("Call not found"))
 }
 

@@ -144,8 +144,9 @@ impl Catalog {
         restart: Option<u32>,
     ) -> Result<Arc<Function>, HttpError> {
         let mut changed = true;
+        let queued = self.queued_revisions(function.id).await?;
         if let Some(old) = self.0.state.read().functions.get(&function.id) {
-            function.trim_history(&old.pinned_revisions());
+            function.trim_history(&(&old.pinned_revisions() | &queued));
             changed = function != *old.function;
         }
         let function = Arc::new(function);

@@ -1,6 +1,6 @@
 //! What the queue, timers and messages ask of the catalog.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use tokio::sync::watch;
 
@@ -8,6 +8,7 @@ use super::{Catalog, Target};
 use crate::{
     http_error::HttpError,
     model::{Id, Trigger, TriggerKind},
+    store::{StoreError, queue},
 };
 
 impl Catalog {
@@ -36,6 +37,12 @@ impl Catalog {
 
     pub fn revision_target(&self, fn_id: Id, revision: u32) -> Result<Arc<Target>, HttpError> {
         self.resolve_id(&fn_id.to_string(), Some(revision))
+    }
+
+    /// The revisions that async calls name, and that the function's history must therefore keep.
+    pub async fn queued_revisions(&self, fn_id: Id) -> Result<BTreeSet<u32>, StoreError> {
+        let read = move |db: &_| Ok(queue::pinned_revisions(db, fn_id)?);
+        self.0.store.read(read).await
     }
 
     /// The `retries` of the target's revision, or 0 if that has been deleted.

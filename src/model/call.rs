@@ -55,7 +55,9 @@ pub enum CallKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CallStatus {
-    /// A detached call that has not ended yet.
+    /// An async call that has not begun yet.
+    Queued,
+    /// A detached or async call that has not ended yet.
     Running,
     Success,
     Timeout,

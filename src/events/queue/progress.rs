@@ -10,7 +10,7 @@ use crate::{
         later,
         window::PAUSE,
     },
-    model::{Call, CallKind, CallStatus, Id, Time},
+    model::{Id, Time},
     store::queue::{AsyncCall, AsyncState, Payload},
 };
 
@@ -26,11 +26,6 @@ pub struct Retries {
 }
 
 impl AsyncCall {
-    /// The id that the latest attempt's record has, or that the first will have.
-    pub(super) fn attempt_id(&self) -> Id {
-        self.calls.last().copied().unwrap_or(self.id)
-    }
-
     pub(super) fn begin(&mut self, latest_revision: u32) {
         self.state = AsyncState::Running;
         if !self.pinned {
@@ -95,30 +90,6 @@ impl AsyncCall {
         tracing::warn!(call = %self.id, function = %self.fn_id, %cause, "an async call is dead");
         (self.state, self.due_at, self.completed_at) = (AsyncState::Dead, None, Some(now));
         self.error = Some(cause);
-    }
-
-    /// A record of the latest attempt, which has not written one of its own.
-    pub fn record(&self, status: CallStatus) -> Call {
-        let id = self.attempt_id();
-        Call {
-            id,
-            app_id: self.app_id,
-            fn_id: self.fn_id,
-            revision: self.revision,
-            trigger_id: None,
-            kind: CallKind::Async,
-            status,
-            error: self.error.clone(),
-            created_at: Time(id.unix_millis().cast_signed()),
-            started_at: None,
-            completed_at: None,
-            start: None,
-            queue_us: 0,
-            startup_us: 0,
-            run_us: 0,
-            peak_memory_bytes: None,
-            cpu_us: None,
-        }
     }
 
     fn queue_again(&mut self, cause: String, due_at: Option<Time>) {

@@ -3,6 +3,8 @@
 mod row;
 mod totals;
 
+use std::collections::BTreeSet;
+
 pub use row::{AsyncCall, AsyncState, Payload};
 use rusqlite::{Connection, OptionalExtension, Result, params};
 pub use totals::{Amount, forget_function, functions, oldest, total, trim};
@@ -112,6 +114,16 @@ pub fn next_due(db: &Connection, fn_id: Id) -> Result<Option<Time>> {
          WHERE fn_id = ? AND state = 0",
     )?
     .query_row([fn_id], |row| row.get(0))
+}
+
+/// The revisions that a function's unfinished calls and dead letters name by number.
+pub fn pinned_revisions(db: &Connection, fn_id: Id) -> Result<BTreeSet<u32>> {
+    db.prepare_cached(
+        "SELECT DISTINCT revision FROM async_calls INDEXED BY async_pins
+         WHERE fn_id = ? AND pinned AND state != 2",
+    )?
+    .query_map([fn_id], |row| row.get(0))?
+    .collect()
 }
 
 pub fn running(db: &Connection) -> Result<Vec<AsyncCall>> {

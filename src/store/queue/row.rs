@@ -9,7 +9,7 @@ use rusqlite::{
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::model::{Id, Time};
+use crate::model::{Call, CallKind, CallStatus, Id, Time};
 
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
 pub struct AsyncCall {
@@ -62,6 +62,44 @@ pub struct Payload {
 }
 
 impl AsyncCall {
+    /// The id that the latest attempt's record has, or that the first will have.
+    pub fn attempt_id(&self) -> Id {
+        self.calls.last().copied().unwrap_or(self.id)
+    }
+
+    /// A record of the latest attempt, which has not written one of its own.
+    pub fn record(&self, status: CallStatus) -> Call {
+        let id = self.attempt_id();
+        Call {
+            id,
+            app_id: self.app_id,
+            fn_id: self.fn_id,
+            revision: self.revision,
+            trigger_id: None,
+            kind: CallKind::Async,
+            status,
+            error: self.error.clone(),
+            created_at: Time(id.unix_millis().cast_signed()),
+            started_at: None,
+            completed_at: None,
+            start: None,
+            queue_us: 0,
+            startup_us: 0,
+            run_us: 0,
+            peak_memory_bytes: None,
+            cpu_us: None,
+        }
+    }
+
+    /// What stands for the record of the first attempt, until that has ended.
+    pub fn first_record(&self) -> Option<Call> {
+        match (self.state, self.calls.len()) {
+            (AsyncState::Queued, 0) => Some(self.record(CallStatus::Queued)),
+            (AsyncState::Running, 1) => Some(self.record(CallStatus::Running)),
+            _ => None,
+        }
+    }
+
     /// Reads a row of `SELECT * FROM async_calls`.
     pub(super) fn from_row(row: &Row<'_>) -> Result<Self> {
         let (id, state, at): (Id, AsyncState, Time) = (row.get(0)?, row.get(6)?, row.get(7)?);

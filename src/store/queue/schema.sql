@@ -19,6 +19,7 @@ CREATE INDEX async_by_function ON async_calls (fn_id, state, at);
 CREATE INDEX async_by_state ON async_calls (state, at);
 CREATE UNIQUE INDEX async_by_key ON async_calls (fn_id, idempotency_key)
     WHERE idempotency_key IS NOT NULL;
+CREATE INDEX async_pins ON async_calls (fn_id, revision) WHERE pinned AND state != 2;
 
 -- A call's request, until the reply of its success takes its place.
 CREATE TABLE async_payloads (
