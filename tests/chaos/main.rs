@@ -4,6 +4,9 @@
 #![allow(clippy::unwrap_used)]
 
 mod calls;
+mod events;
+#[path = "../e2e/events/fixtures.rs"]
+mod fixtures;
 mod load;
 #[path = "../e2e/support/mod.rs"]
 mod support;

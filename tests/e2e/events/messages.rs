@@ -1,0 +1,142 @@
+//! Message triggers, against a real nats-server.
+
+use futures_util::StreamExt;
+
+use super::fixtures::*;
+use crate::support::*;
+
+async fn consume(server: &Server, function: &Function, mut fields: Value) -> Value {
+    (fields["type"], fields["source"]) = ("nats".into(), "in.*".into());
+    let trigger = create_trigger(server, function, fields).await;
+    trigger.expect(200).json()
+}
+
+#[tokio::test]
+async fn messages_are_answered_retried_and_reported() {
+    let mut broker = Broker::prepare();
+    broker.start().await;
+    for stream in ["in", "out", "failed"] {
+        broker.create_stream(stream).await;
+    }
+    let builder = Server::builder().env("FN_NATS_URL", broker.url());
+    let server = builder.env("FN_RETRY_DELAY", "20ms").start().await;
+    let function = server.deploy(json!({"retries": 5})).await;
+    let headers = [
+        ("Test-Report", "1"),
+        ("Colour", "red"),
+        ("Fn-Call-Id", "forged"),
+        ("Fn_Intent", "forged"),
+        ("Fn-Message-Subject", "forged"),
+        ("Content-Length", "1"),
+    ];
+    broker.publish("in.early", &headers, "12345").await;
+    let fields = json!({"response_subject": "out.a", "error_subject": "failed.a", "retries": 1});
+    let trigger = consume(&server, &function, fields).await;
+
+    let response = broker.messages("out", 1).await.remove(0);
+    let report: Value = serde_json::from_slice(&response.payload).unwrap();
+    assert_eq!(report["body_bytes"], 5);
+    assert_eq!(report["headers"]["colour"], json!(["red"]));
+    assert_eq!(report["headers"]["fn-message-subject"], json!(["in.early"]));
+    assert!(!report.to_string().contains("forged"), "{report}");
+    let call_id = response.headers.get("fn-call-id").unwrap().as_str();
+    let record = server.record(&function, call_id).await;
+    assert_eq!(record["trigger_id"], trigger["id"]);
+
+    let (failing, wordy) = ([("Test-Status", "502")], [("Test-Reply-Bytes", "2000000")]);
+    broker.publish("in.a", &failing, "poison").await;
+    broker.messages("failed", 1).await;
+    broker.publish("in.a", &wordy, "wordy").await;
+    let failed = broker.messages("failed", 2).await;
+    for (report, body, cause) in [(0, "poison", "function failed"), (1, "wordy", "too large")] {
+        assert_eq!(failed[report].payload, body);
+        assert_contains(
+            failed[report].headers.get("fn-error").unwrap().as_str(),
+            cause,
+        );
+    }
+    broker.await_settled("in").await;
+    assert_eq!(server.records(&function).await.len(), 5);
+
+    // Another source is another consumer. No stream holds this response subject.
+    let mut plain = broker.client().subscribe("plain").await.unwrap();
+    let change = json!({"source": "in.b.*", "response_subject": "plain"});
+    server
+        .put(&trigger_path(&trigger), change)
+        .await
+        .expect(200);
+    broker.publish("in.b.c", &[], "moved").await;
+    let response = within("a response", plain.next()).await.unwrap();
+    assert_eq!(response.payload, "moved");
+    broker.await_settled("in").await;
+
+    server.delete(&trigger_path(&trigger)).await.expect(204);
+    let is_gone = async || broker.consumers("in").await.is_empty();
+    eventually("the consumer to be deleted", is_gone).await;
+    server.finish().await;
+}
+
+#[tokio::test]
+async fn a_trigger_shows_outages_and_outlives_restarts() {
+    let mut broker = Broker::prepare();
+    let builder = Server::builder().env("FN_NATS_URL", broker.url());
+    let mut server = builder.env("FN_LOG_LEVEL", "debug").start().await;
+    let function = server.deploy(json!({})).await;
+    let trigger = consume(&server, &function, json!({"response_subject": "out.a"})).await;
+    await_status(&server, &trigger, "cannot connect to the broker").await;
+    broker.start().await;
+    await_status(&server, &trigger, "no JetStream stream").await;
+    broker.create_stream("out").await;
+    broker.create_stream("in").await;
+    await_status(&server, &trigger, "").await;
+
+    broker.kill().await;
+    await_status(&server, &trigger, "is down").await;
+    broker.start().await;
+    broker.publish("in.a", &[], "first").await;
+    broker.messages("out", 1).await;
+    await_status(&server, &trigger, "").await;
+
+    server.stop().await;
+    broker.publish("in.a", &[], "second").await;
+    server.start_again().await;
+    let responses = broker.messages("out", 2).await;
+    assert_eq!(
+        [&responses[0].payload, &responses[1].payload],
+        ["first", "second"]
+    );
+    broker.await_settled("in").await;
+    assert_eq!(server.records(&function).await.len(), 2);
+    assert!(!server.output().contains(Broker::PASSWORD));
+    server.finish().await;
+}
+
+#[tokio::test]
+async fn a_trigger_takes_what_can_run_and_acknowledges_only_what_has_ended() {
+    let mut broker = Broker::prepare();
+    broker.start().await;
+    broker.create_stream("in").await;
+    let builder = Server::builder().env("FN_NATS_URL", broker.url());
+    let mut server = builder.env("FN_SHUTDOWN_TIMEOUT", 0).start().await;
+    let function = server
+        .deploy(json!({"max_containers": 1, "timeout": 300}))
+        .await;
+    for _ in 0..30 {
+        broker
+            .publish("in.a", &[("Test-Sleep", "200000")], "")
+            .await;
+    }
+    consume(&server, &function, json!({})).await;
+    server.await_states(&function, &["busy"]).await;
+
+    // Longer than the broker waits for a message that is not extended.
+    tokio::time::sleep(std::time::Duration::from_secs(12)).await;
+    let consumer = broker.consumers("in").await.remove(0);
+    assert!((1..=3).contains(&consumer.num_ack_pending), "{consumer:?}");
+    assert_eq!(consumer.num_redelivered, 0);
+
+    server.stop().await;
+    let consumer = broker.consumers("in").await.remove(0);
+    assert_eq!(consumer.num_pending + consumer.num_ack_pending as u64, 30);
+    server.finish().await;
+}
