@@ -50,7 +50,8 @@ impl Catalog {
         .await
     }
 
-    /// Looks the image up afresh, whatever else changes, since its tag may have moved.
+    /// Looks the image up afresh, whatever else changes, since its tag may have moved. After a
+    /// rollback, which that would undo, it does so only if the input names the image.
     pub async fn update_function(
         &self,
         id: Id,
@@ -59,11 +60,18 @@ impl Catalog {
         self.change(async move |catalog| {
             let old = catalog.function(id)?;
             catalog.inherit_limits(&mut input, old.latest().settings.environment.as_ref());
-            let (mut function, mut settings) = old.updated(input, catalog.0.config.max_timeout)?;
-            catalog.find_code(&mut settings).await?;
-            function.deploy(settings);
-            // A revision with no image id may be waiting on a pull that this deploy makes stale.
             let latest = old.latest();
+            let keeps_rollback = latest.restored_from.is_some()
+                && latest.settings.image_id.is_some()
+                && input.image.as_deref().is_none_or(str::is_empty);
+            let (mut function, mut settings) = old.updated(input, catalog.0.config.max_timeout)?;
+            if keeps_rollback && settings.package.is_none() {
+                function.amend_rollback(settings);
+            } else {
+                catalog.find_code(&mut settings).await?;
+                function.deploy(settings);
+            }
+            // A revision with no image id may be waiting on a pull that this deploy makes stale.
             let unpinned = latest.settings.image_id.is_none() && latest.settings.package.is_none();
             let restart = unpinned.then_some(latest.number);
             catalog.commit_function(function, restart).await

@@ -19,7 +19,7 @@ pub struct Revision {
     pub number: u32,
     #[serde(flatten)]
     pub settings: Settings,
-    /// The revision that a rollback copied to make this one.
+    /// The revision that a rollback copied to make this one, or whose image this one still keeps.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restored_from: Option<u32>,
     pub created_at: Time,

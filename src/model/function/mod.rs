@@ -181,6 +181,15 @@ impl Function {
         }
     }
 
+    /// Deploys settings onto the image that a rollback restored, wherever its tag now points.
+    pub fn amend_rollback(&mut self, mut settings: Settings) {
+        let latest = self.latest();
+        settings.image_id.clone_from(&latest.settings.image_id);
+        if settings != latest.settings {
+            self.push(settings, latest.restored_from);
+        }
+    }
+
     /// Gives a revision its image id. One that has an id keeps it.
     pub fn pin(&mut self, number: u32, image_id: String) {
         if let Some(revision) = self.revisions.get_mut(&number)

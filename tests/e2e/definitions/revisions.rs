@@ -55,6 +55,17 @@ async fn a_moved_tag_makes_a_revision_and_a_rollback_restores_the_image() {
     assert_eq!(history[0]["restored_from"], 1);
     assert_eq!(history[0]["image_id"], history[2]["image_id"]);
 
+    for (change, version) in [
+        (json!({"secrets": {"PIN": "1"}}), 1),
+        (json!({"config": {"A": "1"}}), 1),
+        (json!({"config": {"A": "2"}}), 1),
+        (json!({"image": tag.name}), 2),
+    ] {
+        let image_id = server.update(&function, change).await["image_id"].take();
+        let expected = inspect(&[&one, &two][version - 1].name).await;
+        assert_eq!(image_id, expected["Id"]);
+    }
+
     let missing = server.post(&rollback, json!({"revision": 9})).await;
     missing.expect_error(404, "Revision 9 not found");
     let misspelt = server.post(&rollback, json!({"to": 2})).await;
