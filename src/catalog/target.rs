@@ -82,6 +82,9 @@ impl Source {
         let mut env = self.app.config.values().clone();
         env.extend(settings.config.values().clone());
         env.extend(own.map(|(name, value)| (name.to_owned(), value)));
+        if settings.package.is_some() {
+            env.insert("FN_CONCURRENCY".into(), settings.concurrency.to_string());
+        }
         env
     }
 
