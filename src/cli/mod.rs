@@ -1,1 +1,142 @@
+//! The command line. With no subcommand, the binary is the server.
 
+mod backup;
+mod calls;
+mod client;
+mod commands;
+mod deploy;
+mod dev;
+mod doctor;
+mod init;
+mod invoke;
+mod manage;
+mod names;
+mod output;
+mod progress;
+mod project;
+mod secret;
+mod watch;
+
+use std::{
+    env,
+    ffi::OsString,
+    fs,
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+
+use self::{
+    client::Client,
+    commands::{Cli, Command},
+    output::Output,
+};
+use crate::{server, settings};
+
+pub fn main() -> ExitCode {
+    let arguments: Vec<OsString> = env::args_os().skip(1).collect();
+    let first = arguments.first().map(|first| first.to_string_lossy());
+    match first.as_deref() {
+        Some("help") if arguments.len() == 1 => show_help(&["--help".into()]),
+        // The server's settings are not read here, so a bad one cannot stop a client.
+        Some(first) if first == "--json" || !first.starts_with('-') => return run(Cli::parse()),
+        _ => show_help(&arguments),
+    }
+    let settings = settings::Settings::read(arguments).unwrap_or_else(|error| error.exit());
+    server::run(&settings, async |api| match &settings.apply {
+        Some(folder) => deploy::apply(folder, api, &settings).await,
+        None => Ok(()),
+    })
+}
+
+/// The subcommands and the server's settings together, for help and completions.
+fn everything() -> clap::Command {
+    let settings = settings::declarations();
+    let (about, notes) = (settings.get_about(), settings.get_after_help());
+    let about = about.cloned().unwrap_or_default();
+    let notes = format!(
+        "{}\n\n{}",
+        notes.cloned().unwrap_or_default(),
+        commands::TOUR
+    );
+    Command::augment_subcommands(settings)
+        .mut_subcommands(|command| command.arg(commands::json_flag()))
+        .about(about)
+        .long_about(None)
+        .override_usage("fnserver [OPTIONS]     Run the server\n       fnserver <COMMAND>")
+        .after_help(notes)
+}
+
+/// Exits if the arguments ask for help or the version.
+fn show_help(arguments: &[OsString]) {
+    let line = [OsString::from("fnserver")].into_iter();
+    if let Err(help) = everything().try_get_matches_from(line.chain(arguments.iter().cloned()))
+        && !help.use_stderr()
+    {
+        help.exit();
+    }
+}
+
+fn run(cli: Cli) -> ExitCode {
+    server::install_provider();
+    let outcome = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .context("cannot start")
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(dispatch(cli.command, Output { json: cli.json }));
+            // A read of stdin may never end.
+            runtime.shutdown_background();
+            outcome
+        });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
+        Err(error) => {
+            output::tell(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn dispatch(command: Command, out: Output) -> Result<()> {
+    let client = Client::from_environment;
+    match command {
+        Command::Init(args) => init::run(args, out),
+        Command::Deploy(args) => deploy::run(args, out).await,
+        Command::Dev(args) => dev::run(&client()?, args, out).await,
+        Command::Invoke(args) => invoke::run(&client()?, args, out).await,
+        Command::Logs(args) => calls::logs(&client()?, args, out).await,
+        Command::Calls(args) => calls::list(&client()?, args, out).await,
+        Command::Ps => manage::ps(&client()?, out).await,
+        Command::List { app } => manage::list(&client()?, app, out).await,
+        Command::Delete(args) => manage::delete(&client()?, args, out).await,
+        Command::Rollback(args) => manage::rollback(&client()?, args, out).await,
+        Command::Secret(action) => secret::run(&client()?, action, out).await,
+        Command::Doctor => doctor::run(out).await,
+        Command::Backup(args) => backup::run(args, out),
+        Command::Completions { shell } => {
+            // The generator panics if a write fails.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut everything(), "fnserver", &mut script);
+            output::written(io::stdout().write_all(&script))
+        }
+    }
+}
+
+/// A variable, or the text of the file that `<name>_FILE` names, as for the server's settings.
+fn variable(name: &str) -> Result<Option<String>> {
+    let set = |name: &str| env::var_os(name).filter(|value| !value.is_empty());
+    if let Some(value) = set(name) {
+        let text = value.into_string().ok();
+        return text.map(Some).context(format!("{name} is not valid UTF-8"));
+    }
+    let Some(path) = set(&format!("{name}_FILE")) else {
+        return Ok(None);
+    };
+    let text = fs::read_to_string(&path)
+        .with_context(|| format!("{name}_FILE: cannot read {}", path.display()))?;
+    Ok(Some(text.trim().to_owned()))
+}

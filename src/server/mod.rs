@@ -16,12 +16,14 @@ mod tls;
 use std::{net::SocketAddr, process::ExitCode, time::Duration};
 
 use anyhow::Context;
+use axum::Router;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use self::{
     bodies::BodyLimits, connection::Protocol, cors::Cors, door::Door, listener::Connections,
     parts::Parts, routes::Routes, signals::Signals,
 };
+pub use self::{sockets::locate as locate_iofs, tls::install_provider};
 use crate::{
     api,
     events::Events,
@@ -36,21 +38,25 @@ use crate::{
 /// log lines.
 const LAST_WORDS: Duration = Duration::from_secs(1);
 
+/// Work that must succeed before any client is let in. It is given the management routes.
+pub trait Prepare: AsyncFnOnce(Router) -> anyhow::Result<()> {}
+impl<F: AsyncFnOnce(Router) -> anyhow::Result<()>> Prepare for F {}
+
 /// Serves until SIGTERM or Ctrl-C.
-pub fn run(settings: Settings) -> ExitCode {
-    run_logged(&settings).unwrap_or_else(|error| {
+pub fn run(settings: &Settings, prepare: impl Prepare) -> ExitCode {
+    run_logged(settings, prepare).unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::FAILURE
     })
 }
 
 /// Fails with the errors that the log has not shown on stderr.
-fn run_logged(settings: &Settings) -> anyhow::Result<ExitCode> {
+fn run_logged(settings: &Settings, prepare: impl Prepare) -> anyhow::Result<ExitCode> {
     tls::install_provider();
     let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
     let outcome = runtime.block_on(async {
         logging::init(&settings.logging)?;
-        let served = serve(settings).await;
+        let served = serve(settings, prepare).await;
         if let Err(error) = &served {
             tracing::error!("cannot start: {error:#}");
         }
@@ -66,7 +72,7 @@ fn run_logged(settings: &Settings) -> anyhow::Result<ExitCode> {
     outcome
 }
 
-async fn serve(settings: &Settings) -> anyhow::Result<()> {
+async fn serve(settings: &Settings, prepare: impl Prepare) -> anyhow::Result<()> {
     let Settings { http, access, .. } = settings;
     let signals = Signals::catch().context("cannot catch signals")?;
     for warning in &settings.warnings {
@@ -111,15 +117,18 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
             stall: http.request_body_read_timeout,
         },
     };
+    let preparing = prepare(routes.api.clone());
+    let prepared = signals.stop.run_until_cancelled(preparing).await;
     let protocol = Protocol::new(http, tls, routes);
-    let connections = match listener::listen(socket) {
-        Ok(listener) => Connections::accept(listener, protocol, max_connections),
-        Err(error) => {
+    let connections = match prepared.map(|outcome| outcome.and_then(|()| listener::listen(socket)))
+    {
+        Some(Ok(listener)) => Connections::accept(listener, protocol, max_connections),
+        failed_or_stopped => {
             events.drain();
             parts.agent.shutdown(Duration::ZERO).await;
             events.stop().await;
             parts.store.close().await;
-            return Err(error);
+            return failed_or_stopped.transpose().map(drop);
         }
     };
     tracing::info!(%url, version = %env!("CARGO_PKG_VERSION"), "listening");

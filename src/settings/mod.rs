@@ -21,7 +21,7 @@ mod tests;
 mod unused;
 mod values;
 
-use std::ffi::OsString;
+use std::{ffi::OsString, path::PathBuf};
 
 pub use access::{Access, Origins};
 use clap::{Arg, ArgAction, Command, CommandFactory, FromArgMatches, Parser};
@@ -62,24 +62,21 @@ pub struct Settings {
     pub events: events::Events,
     #[command(flatten, next_help_heading = "Metrics and traces")]
     pub telemetry: telemetry::Telemetry,
+    /// Deploy the apps in this folder before listening, and fail to start if that fails.
+    #[arg(long, env = "FN_APPLY", value_name = "DIR", help_heading = "Deploying")]
+    pub apply: Option<PathBuf>,
     /// A line for each variable that is set but has no effect.
     #[arg(skip)]
     pub warnings: Vec<String>,
 }
 
 impl Settings {
-    /// Reads the process's arguments and environment. `--help` and `--version` come as errors.
-    pub fn from_process() -> Result<Self, clap::Error> {
-        let arguments: Vec<OsString> = std::env::args_os().collect();
-        if let Err(help) = declarations().try_get_matches_from(&arguments)
-            && !help.use_stderr()
-        {
-            return Err(help);
-        }
+    /// Reads these flags, and the process's environment.
+    pub fn read(flags: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
         let variables = std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value)))
             .collect();
-        Self::from_sources(arguments.into_iter().skip(1), &variables)
+        Self::from_sources(flags, &variables)
     }
 
     fn from_sources(
@@ -148,7 +145,7 @@ impl Settings {
     }
 }
 
-fn declarations() -> Command {
+pub fn declarations() -> Command {
     Settings::command().mut_args(|arg| match arg.get_action() {
         ArgAction::SetTrue => switch(arg),
         _ => arg.allow_negative_numbers(true),

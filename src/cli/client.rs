@@ -1,0 +1,226 @@
+//! The server's API, over HTTP or inside the server's own process.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use axum::Router;
+use http::{Method, StatusCode};
+use reqwest::{Body, RequestBuilder, Response};
+use serde_json::Value;
+use tower::ServiceExt;
+use url::{Host, Url};
+
+use super::{output::items, variable};
+
+const DEFAULT_URL: &str = "http://127.0.0.1:8080";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MANAGEMENT_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_ERROR_CHARS: usize = 2000;
+
+pub struct Client {
+    url: Url,
+    token: Option<String>,
+    http: reqwest::Client,
+    /// Takes the requests in place of the network.
+    routes: Option<Router>,
+}
+
+/// The server answered, and said no.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Refused {
+    pub status: StatusCode,
+    message: String,
+}
+
+impl Client {
+    pub fn from_environment() -> Result<Self> {
+        let given = variable("FN_API_URL")?.unwrap_or(DEFAULT_URL.to_owned());
+        let scheme = if given.contains("://") { "" } else { "http://" };
+        let base = given.trim_end_matches('/').trim_end_matches("/v2");
+        let url = Url::parse(&format!("{scheme}{base}"))
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"))
+            .with_context(|| format!("FN_API_URL is {given:?}; expected one like {DEFAULT_URL}"))?;
+        // The second is the name that Fn's CLI knows.
+        let token = variable("FN_API_TOKEN")?.or(variable("FN_TOKEN")?);
+        Self::new(url, token, None)
+    }
+
+    pub fn in_process(routes: Router) -> Result<Self> {
+        Self::new(Url::parse(DEFAULT_URL)?, None, Some(routes))
+    }
+
+    fn new(url: Url, token: Option<String>, routes: Option<Router>) -> Result<Self> {
+        let mut http = reqwest::Client::builder()
+            .connect_timeout(CONNECT_TIMEOUT)
+            .redirect(reqwest::redirect::Policy::none());
+        if is_loopback(&url) {
+            http = http.no_proxy();
+        }
+        if url.scheme() == "http" {
+            // Loading the system's roots is slow, and fails on a machine that has none.
+            http = http.tls_certs_only([]);
+        }
+        let http = http.build().context("cannot set up HTTP")?;
+        Ok(Self {
+            url,
+            token,
+            http,
+            routes,
+        })
+    }
+
+    pub fn url(&self) -> &Url {
+        &self.url
+    }
+
+    /// With no trailing slash.
+    pub fn base(&self) -> &str {
+        self.url.as_str().trim_end_matches('/')
+    }
+
+    pub fn is_on_this_machine(&self) -> bool {
+        is_loopback(&self.url)
+    }
+
+    /// A request with no token and no deadline. A call's headers reach its function.
+    pub fn anonymous(&self, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}{path}", self.base()))
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let request = self.anonymous(method, path).timeout(MANAGEMENT_TIMEOUT);
+        match &self.token {
+            Some(token) => request.bearer_auth(token),
+            None => request,
+        }
+    }
+
+    /// Any answer is a success here.
+    pub async fn exchange(&self, request: RequestBuilder) -> Result<Response> {
+        let request = request.build()?;
+        let Some(routes) = &self.routes else {
+            let response = self.http.execute(request).await;
+            return response.map_err(|error| self.unanswered(error));
+        };
+        let request = http::Request::<Body>::try_from(request)?;
+        let Ok(response) = routes.clone().oneshot(request).await;
+        let response = response.map(|body| Body::wrap_stream(body.into_data_stream()));
+        Ok(response.into())
+    }
+
+    /// Fails with `Refused` unless the status is a success.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let response = self.exchange(request).await?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let mut refused = Refused::read(response).await;
+        if refused.status == StatusCode::UNAUTHORIZED {
+            refused.message += " (put the server's token in FN_API_TOKEN)";
+        }
+        Err(refused.into())
+    }
+
+    pub async fn json(&self, request: RequestBuilder) -> Result<Value> {
+        let reply = self.send(request).await?.json().await.ok();
+        let object = reply.filter(Value::is_object);
+        object.with_context(|| format!("{} did not answer as fnserver does", self.base()))
+    }
+
+    pub async fn get(&self, path: &str, query: &[(&str, &str)]) -> Result<Value> {
+        self.json(self.request(Method::GET, path).query(query))
+            .await
+    }
+
+    pub async fn post(&self, path: &str, body: &Value) -> Result<Value> {
+        self.json(self.request(Method::POST, path).json(body)).await
+    }
+
+    pub async fn put(&self, path: &str, body: &Value) -> Result<Value> {
+        self.json(self.request(Method::PUT, path).json(body)).await
+    }
+
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        self.send(self.request(Method::DELETE, path))
+            .await
+            .map(drop)
+    }
+
+    /// One page, and the cursor of the next. The first page's cursor is empty.
+    pub async fn page(
+        &self,
+        path: &str,
+        filter: &[(&str, &str)],
+        cursor: &str,
+    ) -> Result<(Vec<Value>, Option<String>)> {
+        let mut query = [filter, &[("per_page", "100")]].concat();
+        query.extend((!cursor.is_empty()).then_some(("cursor", cursor)));
+        let page = self.get(path, &query).await?;
+        let next = page["next_cursor"].as_str().filter(|next| !next.is_empty());
+        Ok((items(&page["items"]).to_vec(), next.map(str::to_owned)))
+    }
+
+    pub async fn list(&self, path: &str, filter: &[(&str, &str)]) -> Result<Vec<Value>> {
+        let (mut all, mut cursor) = (Vec::new(), Some(String::new()));
+        while let Some(current) = cursor {
+            let (page, next) = self.page(path, filter, &current).await?;
+            all.extend(page);
+            cursor = next;
+        }
+        Ok(all)
+    }
+
+    pub async fn find(
+        &self,
+        path: &str,
+        filter: &[(&str, &str)],
+        name: &str,
+    ) -> Result<Option<Value>> {
+        let filter = [filter, &[("name", name)]].concat();
+        let (page, _) = self.page(path, &filter, "").await?;
+        // The server takes an empty name as no filter.
+        Ok(page.into_iter().find(|item| item["name"] == name))
+    }
+
+    fn unanswered(&self, error: reqwest::Error) -> anyhow::Error {
+        let advice = match error.is_connect() {
+            true => ". Start a server with `fnserver` or `fnserver dev`, or set FN_API_URL",
+            false => "",
+        };
+        let error = anyhow::Error::from(error);
+        let cause = error.root_cause();
+        anyhow!("no answer from {}: {cause}{advice}", self.base())
+    }
+}
+
+impl Refused {
+    pub async fn read(response: Response) -> Self {
+        let status = response.status();
+        let body = response.text().await.unwrap_or_default();
+        let reply: Value = serde_json::from_str(&body).unwrap_or_default();
+        let message = match reply["message"].as_str() {
+            Some(message) => message.to_owned(),
+            None => format!("{status}: {:.MAX_ERROR_CHARS$}", body.trim()),
+        };
+        Self { status, message }
+    }
+}
+
+/// Turns a 404 into `None`.
+pub fn if_found<T>(outcome: Result<T>) -> Result<Option<T>> {
+    let status = |error: &anyhow::Error| error.downcast_ref().map(|no: &Refused| no.status);
+    match outcome {
+        Err(error) if status(&error) == Some(StatusCode::NOT_FOUND) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        other => other == Some(Host::Domain("localhost")),
+    }
+}

@@ -1,0 +1,131 @@
+//! The subcommands and their help.
+
+use clap::{Arg, ArgAction, Parser, Subcommand};
+
+use super::{backup, calls, deploy, init, invoke, manage, secret};
+
+pub const TOUR: &str = "\
+Commands talk to the server at FN_API_URL (http://127.0.0.1:8080), with the token in FN_API_TOKEN.
+
+Examples:
+  fnserver init --runtime python hello    Write a function
+  fnserver dev hello                      Run it, and redeploy it on every save
+  fnserver invoke default/hello -d Ada    Call it
+  fnserver --apply ./apps                 Serve, with a folder's apps deployed";
+
+const JSON_HELP: &str = "Print JSON, for scripts";
+
+#[derive(Parser)]
+#[command(name = "fnserver", max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[arg(long, global = true, help = JSON_HELP)]
+    pub json: bool,
+}
+
+pub fn json_flag() -> Arg {
+    let flag = Arg::new("json").long("json").action(ArgAction::SetTrue);
+    flag.help(JSON_HELP)
+}
+
+macro_rules! examples {
+    ($($line:literal),+ $(,)?) => { concat!("Examples:", $("\n  ", $line),+) };
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write a small working function.
+    #[command(after_help = examples!(
+        "fnserver init --runtime python hello",
+        "fnserver init --runtime docker --name resize",
+    ))]
+    Init(init::Args),
+
+    /// Deploy a function, an app, or a folder of apps.
+    #[command(after_help = examples!(
+        "fnserver deploy",
+        "fnserver deploy --app shop ./orders",
+        "fnserver deploy --dry-run",
+    ))]
+    Deploy(deploy::Args),
+
+    /// Redeploy on every save and print the logs. Runs a server if none answers.
+    #[command(after_help = examples!(
+        "fnserver dev",
+        "FN_API_URL=http://127.0.0.1:9000 fnserver dev ./shop",
+    ))]
+    Dev(deploy::Options),
+
+    /// Call a function, with stdin as the body.
+    #[command(after_help = examples!(
+        "fnserver invoke shop/orders -d '{\"id\": 42}'",
+        "fnserver invoke media/thumbnail < photo.jpg > small.jpg",
+        "fnserver invoke shop/orders@3 --async < order.json",
+    ))]
+    Invoke(invoke::Args),
+
+    /// Print what functions wrote during their calls.
+    #[command(after_help = examples!(
+        "fnserver logs shop/orders --follow",
+        "fnserver logs 01MANWMRK0E9Y8T3B6K1V0ZR5C",
+    ))]
+    Logs(calls::LogsArgs),
+
+    /// List recent calls, newest first.
+    #[command(after_help = examples!("fnserver calls", "fnserver calls shop/orders -n 100 --json"))]
+    Calls(calls::ListArgs),
+
+    /// List containers, their states, and the memory and CPU that they hold.
+    #[command(after_help = examples!("fnserver ps"))]
+    Ps,
+
+    /// List functions and their triggers.
+    #[command(visible_alias = "ls", after_help = examples!("fnserver list", "fnserver list shop"))]
+    List {
+        /// Only this app's.
+        app: Option<String>,
+    },
+
+    /// Delete an app, a function or a trigger.
+    #[command(after_help = examples!(
+        "fnserver delete shop/orders",
+        "fnserver delete shop/orders --trigger nightly",
+        "fnserver delete shop --yes",
+    ))]
+    Delete(manage::DeleteArgs),
+
+    /// Make an earlier revision of a function the latest.
+    #[command(after_help = examples!(
+        "fnserver rollback shop/orders",
+        "fnserver rollback shop/orders --list",
+        "fnserver rollback shop/orders --to 3",
+    ))]
+    Rollback(manage::RollbackArgs),
+
+    /// Set, list and delete the secrets of an app or a function.
+    #[command(subcommand, after_help = examples!(
+        "fnserver secret set shop DB_PASSWORD",
+        "fnserver secret set shop/orders TLS_KEY < key.pem",
+        "fnserver secret list shop",
+    ))]
+    Secret(secret::Action),
+
+    /// Check that this machine can run functions, and say how to mend what cannot.
+    #[command(after_help = examples!("fnserver doctor", "FN_IOFS_PATH=/srv/iofs fnserver doctor"))]
+    Doctor,
+
+    /// Copy the database to a new file, while the server runs or not.
+    #[command(after_help = examples!(
+        "fnserver backup monday.db",
+        "fnserver backup --db-url sqlite3:///var/lib/fnserver/fn.db monday.db",
+    ))]
+    Backup(backup::Args),
+
+    /// Print a shell's completion script.
+    #[command(after_help = examples!(
+        "source <(fnserver completions bash)",
+        "fnserver completions fish > ~/.config/fish/completions/fnserver.fish",
+    ))]
+    Completions { shell: clap_complete::Shell },
+}

@@ -1,0 +1,120 @@
+//! Tar archives that depend only on their files' names, bytes and executable bits.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufWriter, Read, Seek, Write},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use futures_util::Stream;
+use sha2::{Digest, Sha256};
+use tar::{EntryType, Header};
+use tokio_util::io::ReaderStream;
+
+/// 1980-01-02. Python's packaging tools cannot zip a file from before 1980.
+const MODIFIED: u64 = 315_619_200;
+
+pub struct Archive {
+    file: File,
+    pub sha256: String,
+    pub size: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Links {
+    Follow,
+    Keep,
+}
+
+type Builder = tar::Builder<Hashing>;
+
+impl Archive {
+    pub fn of_folder(root: &Path, paths: &[PathBuf], links: Links) -> Result<Self> {
+        let mut builder = Self::begin()?;
+        for path in paths {
+            let full = root.join(path);
+            let added = add(&mut builder, &full, path, links);
+            added.with_context(|| format!("cannot pack {}", full.display()))?;
+        }
+        Self::finish(builder)
+    }
+
+    /// The files are all executable.
+    pub fn of_texts<'a>(files: impl IntoIterator<Item = (&'a str, String)>) -> Result<Self> {
+        let mut builder = Self::begin()?;
+        for (name, text) in files {
+            let mut header = header(EntryType::Regular, 0o755, text.len() as u64);
+            builder.append_data(&mut header, name, text.as_bytes())?;
+        }
+        Self::finish(builder)
+    }
+
+    pub fn into_stream(self) -> impl Stream<Item = io::Result<Bytes>> + Send + 'static {
+        ReaderStream::with_capacity(tokio::fs::File::from_std(self.file), 256 << 10)
+    }
+
+    fn begin() -> Result<Builder> {
+        let file = tempfile::tempfile().context("cannot make a temporary file")?;
+        Ok(Builder::new(Hashing(BufWriter::new(file), Sha256::new())))
+    }
+
+    fn finish(builder: Builder) -> Result<Self> {
+        let Hashing(writer, hash) = builder.into_inner()?;
+        let mut file = writer.into_inner()?;
+        let size = file.stream_position()?;
+        file.rewind()?;
+        let sha256 = hex::encode(hash.finalize());
+        Ok(Self { file, sha256, size })
+    }
+}
+
+fn add(builder: &mut Builder, full: &Path, name: &Path, links: Links) -> io::Result<()> {
+    if links == Links::Keep && full.is_symlink() {
+        let mut header = header(EntryType::Symlink, 0o777, 0);
+        return builder.append_link(&mut header, name, fs::read_link(full)?);
+    }
+    if full.is_dir() {
+        let mut header = header(EntryType::Directory, 0o755, 0);
+        return builder.append_data(&mut header, name, io::empty());
+    }
+    let file = File::open(full)?;
+    let metadata = file.metadata()?;
+    // Functions run as another user, who must be able to read everything.
+    let is_program = metadata.permissions().mode() & 0o111 != 0;
+    let mode = if is_program { 0o755 } else { 0o644 };
+    let mut header = header(EntryType::Regular, mode, metadata.len());
+    let mut content = file.take(metadata.len());
+    builder.append_data(&mut header, name, &mut content)?;
+    match content.limit() {
+        0 => Ok(()),
+        _ => Err(io::Error::other("it changed while it was being read")),
+    }
+}
+
+fn header(kind: EntryType, mode: u32, size: u64) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_size(size);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mtime(MODIFIED);
+    header
+}
+
+struct Hashing(BufWriter<File>, Sha256);
+
+impl Write for Hashing {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.0.write(bytes)?;
+        self.1.update(&bytes[..count]);
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}

@@ -1,0 +1,220 @@
+//! Gets a function's code to the server: as a ready image, a built one, or a package.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use drivers::Driver;
+use futures_util::TryStreamExt;
+use http::{Method, header::CONTENT_LENGTH};
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use super::{
+    Deployer,
+    archive::{Archive, Links},
+    definitions::joined,
+};
+use crate::cli::{
+    output::text,
+    progress::Progress,
+    project::{Code, Function, Runtime, files, shown},
+};
+
+const UPLOAD_LIMIT: Duration = Duration::from_secs(3600);
+/// The server bounds each build, but others may be ahead of this one.
+const BUILD_LIMIT: Duration = Duration::from_secs(3600);
+
+struct Package {
+    kind: &'static str,
+    files: Vec<PathBuf>,
+    archive: Archive,
+}
+
+/// What `Deployer::deliver` would send, with the function's other fields.
+pub fn plan(app: &str, function: &Function) -> Result<Value> {
+    let names =
+        |files: &[PathBuf]| -> Value { files.iter().map(|f| f.to_string_lossy()).collect() };
+    let mut plan = json!({ "commands": function.build });
+    let code = match &function.code {
+        Code::Image(image) => json!({ "image": image }),
+        Code::Dockerfile => {
+            let (tag, files, _) = build_context(app, function)?;
+            plan["docker_build"] = json!({ "files": names(&files) });
+            json!({ "image": tag })
+        }
+        Code::Source {
+            environment,
+            runtime,
+            handler,
+        } => {
+            let Package {
+                kind,
+                files,
+                archive,
+            } = pack(&function.dir, *runtime, handler.as_deref())?;
+            let (files, Archive { sha256, size, .. }) = (names(&files), archive);
+            plan["package"] = json!({"kind": kind, "sha256": sha256, "size": size, "files": files});
+            json!({"environment": environment, "handler": handler})
+        }
+    };
+    plan["function"] = joined(&function.fields, code);
+    Ok(plan)
+}
+
+impl Deployer<'_> {
+    /// Returns the function's fields that name the code.
+    pub(super) async fn deliver(&self, app: &str, function: &Function) -> Result<Value> {
+        for command in &function.build {
+            self.run_command(command, &function.dir).await?;
+        }
+        match &function.code {
+            Code::Image(image) => {
+                // The server pulls what is missing too, with its own policy and credentials.
+                if self.progress == Progress::Stderr
+                    && let Err(cause) = self.pull_if_missing(image).await
+                {
+                    self.progress.warn(format_args!(
+                        "cannot pull {image}, so calls fail unless the server can: {cause:#}"
+                    ));
+                }
+                Ok(json!({ "image": image }))
+            }
+            Code::Dockerfile => {
+                let (tag, _, context) = build_context(app, function)?;
+                self.build_image(&tag, context).await?;
+                Ok(json!({ "image": tag }))
+            }
+            Code::Source {
+                environment,
+                runtime,
+                handler,
+            } => {
+                let package = pack(&function.dir, *runtime, handler.as_deref())?;
+                ensure!(
+                    !package.files.is_empty(),
+                    "{} has no code, or ignore files leave it all out",
+                    shown(&function.dir)
+                );
+                self.provide_environment(environment).await?;
+                let id = self.upload(environment, package).await?;
+                let handler = handler.as_deref().unwrap_or_default();
+                Ok(json!({"environment": environment, "package": id, "handler": handler}))
+            }
+        }
+    }
+
+    pub(super) async fn build_image(&self, tag: &str, context: Archive) -> Result<()> {
+        let docker = self.docker().await?;
+        let mut step = self.progress.step(format_args!("Building {tag}"));
+        let built = docker.build_image(tag, context.into_stream(), |output| step.show(output));
+        match built.await {
+            Ok(_) => Ok(()),
+            Err(cause) => bail!("the build failed: {cause}{}", step.unseen_output()),
+        }
+    }
+
+    async fn run_command(&self, command: &str, dir: &Path) -> Result<()> {
+        // The command's own output is its progress.
+        drop(self.progress.step(format_args!("Running {command}")));
+        let mut shell = Command::new("sh");
+        shell.args(["-c", command]).current_dir(dir);
+        shell.stdin(Stdio::null()).stdout(io::stderr());
+        let status = shell.kill_on_drop(true).status().await?;
+        ensure!(status.success(), "`{command}` failed ({status})");
+        Ok(())
+    }
+
+    async fn pull_if_missing(&self, image: &str) -> Result<()> {
+        // Naming an image takes no Docker on the user's side.
+        if let Ok(docker) = self.docker().await
+            && docker.inspect_image(image).await?.is_none()
+        {
+            let _step = self.progress.step(format_args!("Pulling {image}"));
+            docker.pull_image(image).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns the id of the package, once it is ready. Bytes that the server has keep their id.
+    async fn upload(&self, environment: &str, package: Package) -> Result<Value> {
+        let Package { kind, archive, .. } = package;
+        let query = [
+            ("environment", environment),
+            ("kind", kind),
+            ("sha256", &archive.sha256),
+        ];
+        let request = self.client.request(Method::POST, "/v2/packages/upload");
+        let request = request.query(&query).header(CONTENT_LENGTH, archive.size);
+        let step = self.progress.upload("Uploading", archive.size);
+        let bar = step.bar.clone();
+        let chunks = (archive.into_stream()).inspect_ok(move |chunk| bar.inc(chunk.len() as u64));
+        let request = request.body(reqwest::Body::wrap_stream(chunks));
+        let stored = self.client.json(request.timeout(UPLOAD_LIMIT)).await;
+        drop(step);
+        let stored = stored.context("cannot upload the code")?;
+        if stored["status"] != "ready" {
+            self.await_build(&text(&stored["id"])).await?;
+        }
+        Ok(stored["id"].clone())
+    }
+
+    async fn await_build(&self, id: &str) -> Result<()> {
+        let mut step = self.progress.step("Installing dependencies");
+        let began = Instant::now();
+        while began.elapsed() < BUILD_LIMIT {
+            let package = self.client.get(&format!("/v2/packages/{id}"), &[]).await?;
+            match package["status"].as_str() {
+                Some("ready") => return Ok(()),
+                Some("failed") => {
+                    step.show(&text(&package["build_log"]));
+                    bail!("{}{}", text(&package["error"]), step.unseen_output());
+                }
+                _ => tokio::time::sleep(Duration::from_millis(100)).await,
+            }
+        }
+        Err(anyhow!("package {id} is still not built"))
+    }
+}
+
+fn pack(dir: &Path, runtime: Option<Runtime>, handler: Option<&str>) -> Result<Package> {
+    let mut files = files::source(dir)?;
+    // A compiled program is usually in .gitignore.
+    let program = Path::new(handler.unwrap_or("func").trim_start_matches("./"));
+    if runtime == Some(Runtime::Binary)
+        && program
+            .components()
+            .all(|part| matches!(part, std::path::Component::Normal(_)))
+        && dir.join(program).is_file()
+        && !files.iter().any(|file| file == program)
+    {
+        files.push(program.to_owned());
+    }
+    let mut possible = (Runtime::ALL.into_iter()).filter(|&r| runtime.is_none_or(|own| own == r));
+    let kind = match possible.any(|runtime| runtime.needs_build(dir, &files)) {
+        true => "source",
+        false => "deployment",
+    };
+    let archive = Archive::of_folder(dir, &files, Links::Follow)?;
+    Ok(Package {
+        kind,
+        files,
+        archive,
+    })
+}
+
+/// Each version has a tag of its own, so that a rollback finds its image. Under `localhost/`, a
+/// missing one is never pulled from a public registry.
+fn build_context(app: &str, function: &Function) -> Result<(String, Vec<PathBuf>, Archive)> {
+    let files = files::build_context(&function.dir)?;
+    let archive = Archive::of_folder(&function.dir, &files, Links::Keep)?;
+    let name = format!("fn-{app:.60}-{:.60}", function.name).to_lowercase();
+    let words = name.split(|c: char| !c.is_ascii_alphanumeric());
+    let name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>();
+    let tag = format!("localhost/{}:{:.16}", name.join("-"), archive.sha256);
+    Ok((tag, files, archive))
+}

@@ -1,0 +1,180 @@
+//! `fnserver doctor`: tries what the server does at start, with the same settings.
+
+use std::{fs, path::Path, sync::Arc, time::Duration};
+
+use agent::Agent;
+use anyhow::{Context, Result, bail, ensure};
+use drivers::{Docker, DockerConfig};
+use nix::unistd::{AccessFlags, access};
+use serde::Serialize;
+use serde_json::json;
+
+use super::{client::Client, output::Output};
+use crate::{model::Id, server, settings::Settings};
+
+const CGROUPS: &str = "/sys/fs/cgroup";
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Verdict {
+    Ok,
+    Warning,
+    Failed,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    check: &'static str,
+    status: Verdict,
+    detail: String,
+}
+
+#[derive(Default)]
+struct Findings(Vec<Finding>);
+
+impl Findings {
+    fn add(&mut self, check: &'static str, at_worst: Verdict, outcome: Result<String>) {
+        let (status, detail) = match outcome {
+            Ok(detail) => (Verdict::Ok, detail),
+            Err(error) => (at_worst, format!("{error:#}").trim().to_owned()),
+        };
+        self.0.push(Finding {
+            check,
+            status,
+            detail,
+        });
+    }
+}
+
+pub async fn run(out: Output) -> Result<()> {
+    let mut findings = Findings::default();
+    // The pool's containers would add nothing to the checks.
+    match Settings::read(["--experimental-prefork-pool-size=0".into()]) {
+        Ok(settings) => examine(&settings, &mut findings).await,
+        Err(error) => findings.add("settings", Verdict::Failed, Err(error.into())),
+    }
+    findings.add("server", Verdict::Warning, ask_server().await);
+
+    let lines = findings.0.iter().map(|finding| {
+        let status = match finding.status {
+            Verdict::Ok => "ok",
+            Verdict::Warning => "warning",
+            Verdict::Failed => "FAILED",
+        };
+        format!("{status:8} {:12} {}", finding.check, finding.detail)
+    });
+    out.print(&json!(findings.0), lines.collect::<Vec<_>>().join("\n"))?;
+    let healthy = findings.0.iter().all(|f| f.status != Verdict::Failed);
+    ensure!(healthy, "a server cannot run functions here yet");
+    Ok(())
+}
+
+async fn examine(settings: &Settings, findings: &mut Findings) {
+    for warning in &settings.warnings {
+        let warning = anyhow::Error::msg(warning.clone());
+        findings.add("settings", Verdict::Warning, Err(warning));
+    }
+    findings.add("permissions", Verdict::Failed, data_directory(settings));
+
+    // An installation of its own, so that a running server's containers are left alone.
+    let installation = Id::generate().to_string();
+    let connected = Docker::connect(DockerConfig {
+        load_file: None,
+        image_clean_max_bytes: 0,
+        pulled_images_file: None,
+        ..settings.docker(installation.clone(), installation.clone())
+    });
+    let docker = match connected.await {
+        Ok(docker) => docker,
+        Err(error) => return findings.add("docker", Verdict::Failed, Err(error.into())),
+    };
+    let engine = docker.describe();
+    let (version, api, address) = (&engine.version, &engine.api_version, &engine.address);
+    let described = format!("{version} (API {api}) at {address}");
+    findings.add("docker", Verdict::Failed, Ok(described));
+    findings.add("cgroups", Verdict::Warning, cgroups(Path::new(CGROUPS)));
+    let answered = round_trip(settings, docker, &installation).await;
+    findings.add("iofs", Verdict::Failed, answered);
+}
+
+fn data_directory(settings: &Settings) -> Result<String> {
+    let database = &settings.storage.db_url;
+    let existing = database.ancestors().filter(|path| path.exists());
+    // The database and its directory if they exist, or else where they would be made.
+    for path in existing.take(if database.exists() { 2 } else { 1 }) {
+        if let Err(cause) = access(path, AccessFlags::W_OK) {
+            bail!(
+                "cannot write to {}: {}. Run as its owner, or set FN_DB_URL=sqlite3://PATH",
+                path.display(),
+                cause.desc()
+            );
+        }
+    }
+    Ok(format!("{} can be written", database.display()))
+}
+
+fn cgroups(root: &Path) -> Result<String> {
+    let unified = fs::read_to_string(root.join("cgroup.controllers")).ok();
+    let has = |controller: &str| match &unified {
+        Some(listed) => listed.split_whitespace().any(|name| name == controller),
+        None => root.join(controller).is_dir(),
+    };
+    if let Some(missing) = ["memory", "cpu", "pids"].into_iter().find(|c| !has(c)) {
+        bail!(
+            "there is no {missing} controller in {}, so that limit may not hold. Boot with \
+             cgroup_enable={missing}, or for rootless Docker, delegate it to your user",
+            root.display()
+        );
+    }
+    let (version, freezer) = match unified {
+        Some(_) => (2, root.to_owned()),
+        None => (1, root.join("freezer")),
+    };
+    let note = match access(&freezer, AccessFlags::W_OK) {
+        Ok(()) => "and a freezer that this user can write",
+        Err(_) => "but only root can write the freezer; see FN_FREEZER",
+    };
+    Ok(format!("v{version}, with memory, cpu and pids, {note}"))
+}
+
+async fn round_trip(settings: &Settings, docker: Docker, installation: &str) -> Result<String> {
+    let config = server::locate_iofs(settings, &docker).await?;
+    let path = config.path.clone();
+    let root = iofs::Root::open(config, installation)?;
+    let agent = Agent::start(settings.agent(), Arc::new(docker), root).await?;
+    let outcome = tokio::select! {
+        outcome = agent.check_round_trip() => outcome.context(
+            "a test container did not answer. Set FN_IOFS_PATH to a directory that Docker can \
+             mount, and FN_IOFS_DOCKER_PATH to Docker's path for it if that differs",
+        ),
+        _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("interrupted")),
+    };
+    agent.shutdown(Duration::ZERO).await;
+    outcome.map(|()| format!("a container answered through {}", path.display()))
+}
+
+async fn ask_server() -> Result<String> {
+    let client = Client::from_environment()?;
+    client.get("/v2/apps", &[("per_page", "1")]).await?;
+    client
+        .get("/status", &[])
+        .await
+        .context("it is not ready")?;
+    Ok(format!("{} is ready", client.base()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_controller_is_named_with_its_cure() {
+        let root = tempfile::tempdir().unwrap();
+        let controllers = root.path().join("cgroup.controllers");
+        fs::write(&controllers, "cpuset cpu io pids\n").unwrap();
+        let error = cgroups(root.path()).unwrap_err().to_string();
+        assert!(error.contains("cgroup_enable=memory"), "{error}");
+        fs::write(&controllers, "cpu memory pids\n").unwrap();
+        assert!(cgroups(root.path()).unwrap().starts_with("v2"));
+    }
+}

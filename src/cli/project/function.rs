@@ -1,0 +1,204 @@
+//! `func.yaml`.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+
+use super::{
+    Runtime,
+    fields::{Reader, Warnings},
+    folder_name, units,
+    yaml::{Node, Problem, problem},
+};
+use crate::model;
+
+const LIMITS: [(&str, units::Reader); 11] = [
+    ("memory", units::mebibytes),
+    ("cpus", units::millicpus),
+    ("tmpfs_size", units::mebibytes),
+    ("timeout", units::seconds),
+    ("idle_timeout", units::seconds),
+    ("init_timeout", units::seconds),
+    ("standby", units::count),
+    ("min_containers", units::count),
+    ("max_containers", units::count),
+    ("concurrency", units::count),
+    ("retries", units::count),
+];
+const OTHER_KEYS: &str = "name runtime image environment handler entrypoint build config \
+    annotations secrets triggers";
+/// Fn's keys that change nothing here.
+const IDLE_KEYS: &str = "schema_version version build_image run_image cmd content_type type \
+    format expects signing_details deploy tests path";
+const TRIGGER_TEXTS: [&str; 4] = ["source", "time_zone", "response_subject", "error_subject"];
+const OTHER_TRIGGER_KEYS: [&str; 6] = ["name", "type", "methods", "body", "retries", "annotations"];
+
+pub struct Function {
+    pub name: String,
+    pub dir: PathBuf,
+    pub code: Code,
+    /// Shell commands to run in `dir` first.
+    pub build: Vec<String>,
+    /// As the API takes them, less the code.
+    pub fields: Value,
+    /// The names of the secrets that it needs.
+    pub secrets: Vec<String>,
+    pub triggers: Vec<Value>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Code {
+    Image(String),
+    Dockerfile,
+    Source {
+        environment: String,
+        /// Absent if the file names only an environment of the user's own.
+        runtime: Option<Runtime>,
+        handler: Option<String>,
+    },
+}
+
+impl Function {
+    pub(super) fn read(node: &Node, dir: &Path, warnings: &mut Warnings) -> Result<Self, Problem> {
+        let others = OTHER_KEYS.split(' ').chain(IDLE_KEYS.split(' '));
+        let known: Vec<&str> = others.chain(LIMITS.map(|(key, _)| key)).collect();
+        let mut reader = Reader::new(node, &known, warnings)?;
+        let name = (reader.text("name")?).map_or_else(|| folder_name(dir), str::to_owned);
+        let mut fields = json!({ "name": name });
+        check_function(&fields)
+            .map_err(|cause| reader.problem("name", format!("{cause}, which {name:?} is not")))?;
+
+        let mut parts = vec![
+            ("config", reader.config()?),
+            ("annotations", reader.annotations()?),
+        ];
+        for (key, read) in LIMITS {
+            parts.push((key, reader.amount(key, read)?));
+        }
+        for (key, value) in parts {
+            if let Some(value) = value {
+                fields[key] = value;
+                check_function(&fields).map_err(|cause| reader.problem(key, cause))?;
+            }
+        }
+        if reader.get("path").is_some() {
+            reader.warn(
+                "path",
+                "path is ignored; give it as an http trigger's source",
+            );
+        }
+        let mut triggers: Vec<Value> = Vec::new();
+        for node in reader.list("triggers") {
+            let trigger = read_trigger(node, &name, reader.warnings)?;
+            if triggers
+                .iter()
+                .any(|other| other["name"] == trigger["name"])
+            {
+                let cause = format!("two triggers have the name {}", trigger["name"]);
+                return Err(problem(node.line, cause));
+            }
+            triggers.push(trigger);
+        }
+        Ok(Self {
+            name,
+            dir: dir.to_owned(),
+            code: read_code(&mut reader, dir)?,
+            build: reader.texts("build")?,
+            fields,
+            secrets: reader.secret_names()?,
+            triggers,
+        })
+    }
+}
+
+fn read_code(reader: &mut Reader, dir: &Path) -> Result<Code, Problem> {
+    let environment = reader.text("environment")?;
+    if let Some(image) = reader.text("image")? {
+        if environment.is_some() {
+            return Err(reader.problem("image", "give an image or an environment, not both"));
+        }
+        let checked = check_function(&json!({"name": "f", "image": image}));
+        checked.map_err(|cause| reader.problem("image", cause))?;
+        return Ok(Code::Image(image.to_owned()));
+    }
+    if environment.is_none() && dir.join("Dockerfile").is_file() {
+        return Ok(Code::Dockerfile);
+    }
+    let runtime = reader.text("runtime")?.map(Runtime::from_func_yaml);
+    let runtime = (runtime.transpose()).map_err(|cause| reader.problem("runtime", cause))?;
+    let Some(environment) = environment.or(runtime.map(Runtime::name)) else {
+        let advice = "nothing says how to run this: add `runtime: python` (or node, or binary), \
+            an `image:`, or a Dockerfile";
+        return Err(reader.problem("runtime", advice));
+    };
+    if let Some(image) = reader.text("run_image")?
+        && !image.contains("fnproject/")
+    {
+        let cause = format!("run_image is ignored; to run on {image}, add a Dockerfile");
+        reader.warn("run_image", cause);
+    }
+    let runtime = runtime.or(Runtime::from_func_yaml(environment).ok());
+    let handler = match (reader.text("handler")?, reader.text("entrypoint")?) {
+        (Some(handler), _) => Some(handler.to_owned()),
+        (None, None) => None,
+        (None, Some(entrypoint)) => {
+            let advice = "this entrypoint names no handler; replace it with `handler:`, or add a \
+                Dockerfile";
+            let handler = runtime.and_then(|runtime| runtime.handler_in(entrypoint));
+            Some(handler.ok_or_else(|| reader.problem("entrypoint", advice))?)
+        }
+    };
+    Ok(Code::Source {
+        environment: environment.to_owned(),
+        runtime,
+        handler,
+    })
+}
+
+fn read_trigger(node: &Node, function: &str, warnings: &mut Warnings) -> Result<Value, Problem> {
+    let known = [TRIGGER_TEXTS.as_slice(), &OTHER_TRIGGER_KEYS].concat();
+    let mut reader = Reader::new(node, &known, warnings)?;
+    let kind = reader.text("type")?.unwrap_or("http").to_lowercase();
+    let name = reader.text("name")?.unwrap_or(function);
+    let mut trigger = json!({"name": name, "type": kind});
+    let methods = reader.texts("methods")?;
+    let methods: Vec<&str> = (methods.iter().flat_map(|item| item.split(',')))
+        .map(str::trim)
+        .collect();
+    let mut parts = vec![
+        ("methods", (!methods.is_empty()).then(|| methods.into())),
+        ("body", reader.verbatim("body")?.map(Value::from)),
+        ("retries", reader.amount("retries", units::count)?),
+        ("annotations", reader.annotations()?),
+    ];
+    for key in TRIGGER_TEXTS {
+        parts.push((key, reader.text(key)?.map(Value::from)));
+    }
+    for (key, value) in parts {
+        if let Some(value) = value {
+            trigger[key] = value;
+        }
+    }
+    check_trigger(&trigger)
+        .map_err(|cause| problem(node.line, format!("trigger {name}: {cause}")))?;
+    Ok(trigger)
+}
+
+/// The server's own rules, applied here where the line is known.
+fn check_function(fields: &Value) -> anyhow::Result<()> {
+    let mut input: model::FunctionInput = serde_json::from_str(&fields.to_string())?;
+    input.app_id = Some("-".into());
+    input.image.get_or_insert("-".into());
+    model::Function::create(input, Duration::MAX)?;
+    Ok(())
+}
+
+fn check_trigger(fields: &Value) -> anyhow::Result<()> {
+    let mut input: model::TriggerInput = serde_json::from_str(&fields.to_string())?;
+    (input.app_id, input.fn_id) = (Some("-".into()), Some("-".into()));
+    model::Trigger::create(input)?;
+    Ok(())
+}

@@ -1,0 +1,244 @@
+//! A folder of apps and functions, as its `app.yaml` and `func.yaml` files describe it.
+
+mod fields;
+pub mod files;
+mod function;
+mod runtime;
+#[cfg(test)]
+mod tests;
+mod text;
+mod units;
+mod yaml;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde_json::{Value, json};
+
+use self::{
+    fields::{Reader, Warnings},
+    yaml::{Node, Problem},
+};
+pub use self::{
+    function::{Code, Function},
+    runtime::Runtime,
+};
+use crate::model;
+
+pub const FUNCTION_FILES: [&str; 3] = ["func.yaml", "func.yml", "func.json"];
+const APP_FILES: [&str; 3] = ["app.yaml", "app.yml", "app.json"];
+const APP_KEYS: &[&str] = &["name", "config", "annotations", "syslog_url", "secrets"];
+const DEFAULT_APP: &str = "default";
+
+pub struct Project {
+    pub apps: Vec<App>,
+    pub warnings: Vec<String>,
+}
+
+pub struct App {
+    pub name: String,
+    /// As the API takes them.
+    pub fields: Value,
+    /// The names of the secrets that it needs.
+    pub secrets: Vec<String>,
+    pub functions: Vec<Function>,
+    file: Option<PathBuf>,
+}
+
+impl Project {
+    /// Reads every function in and under `dir`. Each belongs to the nearest app file above it.
+    pub fn load(dir: &Path, app_name: Option<&str>) -> Result<Self> {
+        let mut project = Self {
+            apps: Vec::new(),
+            warnings: Vec::new(),
+        };
+        for directory in files::directories(&folder(dir)?, false)? {
+            let function_file = one_of(&directory, FUNCTION_FILES)?;
+            if function_file.is_none() && one_of(&directory, APP_FILES)?.is_none() {
+                continue;
+            }
+            let app = project.app_for(&directory, app_name)?;
+            if let Some(file) = function_file {
+                let function = project.read(&file, |node, warnings| {
+                    Function::read(node, &directory, warnings)
+                })?;
+                project.apps[app].functions.push(function);
+            }
+        }
+        ensure!(
+            !project.apps.is_empty(),
+            "there is no func.yaml in or under {}; `fnserver init` writes one",
+            dir.display()
+        );
+        project.refuse_twins()?;
+        Ok(project)
+    }
+
+    pub fn functions(&self) -> impl Iterator<Item = &Function> {
+        self.apps.iter().flat_map(|app| &app.functions)
+    }
+
+    /// The index of the directory's app, which is read on first use.
+    fn app_for(&mut self, directory: &Path, name: Option<&str>) -> Result<usize> {
+        let file = nearest_app_file(directory)?;
+        if let Some(index) = self.apps.iter().position(|app| app.file == file) {
+            return Ok(index);
+        }
+        let mut app = match &file {
+            Some(file) => {
+                self.read(file, |node, warnings| App::read(node, file, name, warnings))?
+            }
+            None => App::named(name.unwrap_or(DEFAULT_APP)).context("--app")?,
+        };
+        app.file = file;
+        self.apps.push(app);
+        Ok(self.apps.len() - 1)
+    }
+
+    fn read<T>(
+        &mut self,
+        file: &Path,
+        interpret: impl FnOnce(&Node, &mut Warnings) -> Result<T, Problem>,
+    ) -> Result<T> {
+        let mut warnings = Vec::new();
+        let outcome = text::read(file).and_then(|mut source| {
+            if file.extension().is_some_and(|ending| ending == "json") {
+                source = text::join_surrogates(&source);
+            }
+            interpret(&yaml::parse(&source)?, &mut warnings)
+        });
+        let warnings = warnings.into_iter().map(|w| located(file, w).to_string());
+        self.warnings.extend(warnings);
+        // A misspelt key is often the reason for an error.
+        outcome.map_err(|problem| {
+            let warnings = self.warnings.iter().map(|w| format!("\nwarning: {w}"));
+            anyhow!("{}{}", located(file, problem), warnings.collect::<String>())
+        })
+    }
+
+    fn refuse_twins(&self) -> Result<()> {
+        for (index, app) in self.apps.iter().enumerate() {
+            if let Some(twin) = self.apps[..index].iter().find(|a| a.name == app.name) {
+                let [one, other] = [twin, app].map(|app| match &app.file {
+                    Some(file) => shown(file),
+                    None => "the functions with no app.yaml".to_owned(),
+                });
+                bail!("{one} and {other} would both be the app {}", app.name);
+            }
+            for (index, function) in app.functions.iter().enumerate() {
+                let earlier = &app.functions[..index];
+                if let Some(twin) = earlier.iter().find(|f| f.name == function.name) {
+                    let (one, other) = (shown(&twin.dir), shown(&function.dir));
+                    bail!("{one} and {other} are both named {}", function.name);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl App {
+    fn named(name: &str) -> Result<Self> {
+        let fields = json!({ "name": name });
+        check_app(&fields)?;
+        Ok(Self {
+            name: name.to_owned(),
+            fields,
+            secrets: Vec::new(),
+            functions: Vec::new(),
+            file: None,
+        })
+    }
+
+    fn read(
+        node: &Node,
+        file: &Path,
+        name: Option<&str>,
+        warnings: &mut Warnings,
+    ) -> Result<Self, Problem> {
+        let mut reader = Reader::new(node, APP_KEYS, warnings)?;
+        let written = reader.text("name")?;
+        let folder = folder_name(file.parent().unwrap_or(file));
+        let name = name.or(written).unwrap_or(&folder);
+        let mut app = Self::named(name).map_err(|cause| {
+            reader.problem(
+                "name",
+                format!("{cause}: {name:?}; use letters, digits, _ and -"),
+            )
+        })?;
+        let url = reader.text("syslog_url")?.map(Value::from);
+        let parts = [
+            ("syslog_url", url),
+            ("config", reader.config()?),
+            ("annotations", reader.annotations()?),
+        ];
+        for (key, value) in parts {
+            if let Some(value) = value {
+                app.fields[key] = value;
+                check_app(&app.fields).map_err(|cause| reader.problem(key, cause))?;
+            }
+        }
+        app.secrets = reader.secret_names()?;
+        Ok(app)
+    }
+}
+
+/// The server's own rules, applied here where the line is known.
+fn check_app(fields: &Value) -> Result<()> {
+    model::App::create(serde_json::from_str(&fields.to_string())?)?;
+    Ok(())
+}
+
+/// The absolute path of a folder that must exist.
+pub fn folder(dir: &Path) -> Result<PathBuf> {
+    let path = (dir.canonicalize()).with_context(|| format!("cannot open {}", dir.display()))?;
+    ensure!(path.is_dir(), "{} is not a folder", dir.display());
+    Ok(path)
+}
+
+fn folder_name(dir: &Path) -> String {
+    let name = dir.file_name().unwrap_or_default();
+    name.to_string_lossy().into_owned()
+}
+
+/// Looks no higher than the top of a repository, nor in a folder that anyone can write, like /tmp.
+fn nearest_app_file(directory: &Path) -> Result<Option<PathBuf>> {
+    use std::os::unix::fs::PermissionsExt;
+
+    const STICKY: u32 = 0o1000;
+    for above in directory.ancestors() {
+        let is_shared = (above.metadata()).is_ok_and(|m| m.permissions().mode() & STICKY != 0);
+        if is_shared && above != directory {
+            break;
+        }
+        let file = one_of(above, APP_FILES)?;
+        if file.is_some() || above.join(".git").exists() {
+            return Ok(file);
+        }
+    }
+    Ok(None)
+}
+
+fn one_of(directory: &Path, names: [&str; 3]) -> Result<Option<PathBuf>> {
+    let paths = names.into_iter().map(|name| directory.join(name));
+    let mut found = paths.filter(|path| path.is_file());
+    match (found.next(), found.next()) {
+        (Some(one), Some(other)) => {
+            bail!("keep only one of {} and {}", shown(&one), shown(&other))
+        }
+        (only, _) => Ok(only),
+    }
+}
+
+fn located(file: &Path, Problem { line, cause }: Problem) -> anyhow::Error {
+    anyhow!("{}:{line}: {cause}", shown(file))
+}
+
+/// Relative to the working directory, if it lies under it.
+pub fn shown(path: &Path) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    match path.strip_prefix(here) {
+        Ok(relative) if relative.as_os_str().is_empty() => ".".to_owned(),
+        relative => relative.unwrap_or(path).display().to_string(),
+    }
+}

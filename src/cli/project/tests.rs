@@ -1,0 +1,176 @@
+use std::fs;
+
+use super::*;
+
+const CLEAN: &str = include_str!("../../../testdata/projects/shop/orders/func.yaml");
+
+fn folder_with(files: &[(&str, &[u8])]) -> tempfile::TempDir {
+    let root = tempfile::tempdir().unwrap();
+    for (name, bytes) in files {
+        let path = root.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
+    }
+    root
+}
+
+fn load(name: &str, bytes: &[u8]) -> Result<Project> {
+    Project::load(folder_with(&[(&format!("f/{name}"), bytes)]).path(), None)
+}
+
+fn sent(name: &str, bytes: &[u8]) -> Value {
+    let project = load(name, bytes).unwrap();
+    assert_eq!(project.warnings, [""; 0]);
+    let function = project.functions().next().unwrap();
+    json!([function.fields, function.triggers])
+}
+
+#[test]
+fn a_file_means_the_same_however_it_is_typed_or_saved() {
+    let config = json!({"PORT": "8080", "RATE": "1.10", "ZIP": "01234", "COUNTRY": "NO",
+        "DEBUG": "true", "GREETING": "Grüß dich"});
+    let expected = json!([
+        {"name": "orders", "memory": 256, "cpus": 500, "timeout": 90, "config": config,
+         "annotations": {"owners": ["ada", 7]}},
+        [{"name": "order", "type": "http", "source": "/orders/{id}", "methods": ["GET", "PUT"]}],
+    ]);
+    for (old, new) in [
+        ("\n", "\r\n"),
+        ("\n", "  # a comment\n"),
+        ("schema_version", "\u{feff}---\nschema_version"),
+        ("PUT]\n", "PUT]\n---\n"),
+        ("256", "\"256\""),
+        ("256", "256Mi"),
+        ("256", "0.25 GiB"),
+        ("0.5", "500m"),
+        ("90", "90s"),
+        ("90", "1m30s"),
+        ("[GET, PUT]", "GET, PUT"),
+        (
+            "memory: 256",
+            "x-base: &base {memory: 256, timeout: 1}\n<<: *base",
+        ),
+        (
+            "config:\n  PORT: 8080",
+            "x-port: &port 8080\nconfig:\n  PORT: *port",
+        ),
+    ] {
+        let variant = CLEAN.replace(old, new);
+        assert_eq!(sent("func.yml", variant.as_bytes()), expected, "{new:?}");
+    }
+    for text in [CLEAN.to_owned(), format!("\u{feff}{CLEAN}")] {
+        for order in [u16::to_le_bytes, u16::to_be_bytes] {
+            let bytes: Vec<u8> = text.encode_utf16().flat_map(order).collect();
+            assert_eq!(sent("func.yaml", &bytes), expected);
+        }
+    }
+    let json = br#"{"image":"i","config":{"A":1.10,"B":"\ud83d\ude00 \\ud83d\\ude00 \/"}}"#;
+    let config = json!({"A": "1.10", "B": "😀 \\ud83d\\ude00 /"});
+    assert_eq!(sent("func.json", json)[0]["config"], config);
+}
+
+#[test]
+fn an_error_gives_the_file_line_and_cause() {
+    let bomb = (1..30).map(|n| format!("x-{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1));
+    let bomb = format!("x-0: &a0 [a]\n{}", bomb.collect::<String>());
+    let wide = format!(
+        "x-0: &a {}\nx-1: [{}]",
+        "1".repeat(99_999),
+        "*a,".repeat(999)
+    );
+    for (text, line, cause) in [
+        ("image: i\nmemory: lots", ":2:", "256Mi"),
+        ("image: i\n\nmemory: 1000Gi", ":3:", "out of range"),
+        ("image: i\ntimeout: 500ms", ":2:", "whole seconds"),
+        ("image: i\nimage: j", ":2:", "given twice"),
+        (
+            "image: i\nconfig:\n  A: 1\n  B: [1]",
+            ":4:",
+            "B must be one value",
+        ),
+        ("image: i\nconfig:\n\tA: 1", ":3:", "cannot start any token"),
+        (
+            "image: i\ntriggers:\n- name: t\n  source: t",
+            ":3:",
+            "trigger t",
+        ),
+        ("image: i\nsecrets: {KEY: value}", ":2:", "only names"),
+        ("image: i\n---\nimage: j", ":3:", "second document"),
+        ("name: a\nruntime: java17", ":2:", "Add a Dockerfile"),
+        ("runtme: python", ":1:", "did you mean runtime?"),
+        ("# nothing", ":1:", "empty"),
+        (&bomb, ":", "aliases"),
+        (&wide, ":", "aliases"),
+        (&"[".repeat(500_000), ":1:", "nested too deeply"),
+        (&"#".repeat(2 << 20), ":1:", "larger than 1 MiB"),
+    ] {
+        let error = load("func.yaml", text.as_bytes())
+            .err()
+            .unwrap()
+            .to_string();
+        let is_located = error.contains(&format!("f/func.yaml{line}"));
+        assert!(is_located && error.contains(cause), "{error:.300}");
+    }
+    let error = load("func.yaml", b"image: i\n# caf\xe9").err().unwrap();
+    assert!(error.to_string().contains(":2: this is neither UTF-8"));
+    let warnings = load("func.yaml", b"image: i\nmemroy: 1").unwrap().warnings;
+    let expected = "func.yaml:2: unknown key \"memroy\" is ignored; did you mean memory?";
+    assert!(warnings[0].ends_with(expected), "{warnings:?}");
+}
+
+#[test]
+fn functions_belong_to_the_nearest_app() {
+    let root = folder_with(&[
+        ("a/app.yaml", b"name: shop"),
+        (
+            "a/deep/er/func.yaml",
+            b"runtime: node22\nentrypoint: node src/main.js",
+        ),
+        ("a/node_modules/x/func.yaml", b"image: i"),
+        ("b/func.yaml", b"runtime: go"),
+        ("b/Dockerfile", b""),
+    ]);
+    let project = Project::load(root.path(), None).unwrap();
+    let names: Vec<&str> = project.apps.iter().map(|app| &*app.name).collect();
+    assert_eq!(names, ["shop", "default"]);
+    let node = Code::Source {
+        environment: "node".into(),
+        runtime: Some(Runtime::Node),
+        handler: Some("src/main.handler".into()),
+    };
+    let code: Vec<&Code> = project.functions().map(|f| &f.code).collect();
+    assert_eq!(code, [&node, &Code::Dockerfile]);
+    let inner = Project::load(&root.path().join("a/deep/er"), None).unwrap();
+    assert_eq!(inner.apps[0].name, "shop");
+}
+
+#[test]
+fn ignore_files_decide_what_is_sent() {
+    let root = folder_with(&[
+        (".gitignore", b"*.log\n.env"),
+        (".fnignore", b"!keep.log"),
+        (".dockerignore", b"docs\n!docs/api.md\n*.md"),
+        ("func.yaml", b""),
+        ("Dockerfile", b""),
+        (".env", b""),
+        ("a.log", b""),
+        ("keep.log", b""),
+        ("README.md", b""),
+        ("docs/api.md", b""),
+        ("docs/other.md", b""),
+        ("lib/notes.md", b""),
+        ("lib/__pycache__/a.pyc", b""),
+        ("data/fn.db", b""),
+    ]);
+    let names = |paths: Vec<PathBuf>| {
+        let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
+        names.join(" ")
+    };
+    let source = names(files::source(root.path()).unwrap());
+    assert_eq!(source, "Dockerfile docs/api.md keep.log lib/notes.md");
+    assert_eq!(
+        names(files::build_context(root.path()).unwrap()),
+        ".dockerignore .env .fnignore .gitignore a.log docs/api.md func.yaml keep.log lib \
+         lib/notes.md Dockerfile"
+    );
+}

@@ -1,0 +1,71 @@
+//! Reads a file's text, however an editor saved it.
+
+use std::{fs::File, io::Read, path::Path};
+
+use super::yaml::{Problem, problem};
+
+const MAX_FILE_BYTES: usize = 1 << 20;
+
+pub fn read(path: &Path) -> Result<String, Problem> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| problem(1, error))?;
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(problem(1, "the file is larger than 1 MiB"));
+    }
+    let text = match bytes[..] {
+        // With no byte-order mark, the first character is taken to be ASCII.
+        [0xff, 0xfe, ..] | [1..=127, 0, ..] => utf16(&bytes, u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] | [0, 1..=127, ..] => utf16(&bytes, u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes).map_err(|error| {
+            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            undecodable(&String::from_utf8_lossy(valid))
+        })?,
+    };
+    // Old DOS tools end a file with Ctrl-Z.
+    let text = text.trim_start_matches('\u{feff}').trim_end_matches('\x1a');
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Problem> {
+    let (pairs, odd) = bytes.as_chunks();
+    let mut text = String::new();
+    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
+        text.push(character.map_err(|_| undecodable(&text))?);
+    }
+    match odd {
+        [] => Ok(text),
+        _ => Err(undecodable(&text)),
+    }
+}
+
+fn undecodable(before: &str) -> Problem {
+    let line = before.matches('\n').count() + 1;
+    problem(
+        line,
+        "this is neither UTF-8 nor UTF-16; save the file as UTF-8",
+    )
+}
+
+/// JSON is YAML, except that it writes a character above U+FFFF as a pair of escapes.
+pub fn join_surrogates(json: &str) -> String {
+    let (mut joined, mut rest) = (String::new(), json);
+    while let Some((before, after)) = rest.split_once('\\') {
+        let pair = after.get(..11).filter(|pair| pair.starts_with('u'));
+        let decoded = pair.and_then(|pair| serde_json::from_str(&format!("\"\\{pair}\"")).ok());
+        joined += before;
+        rest = match decoded {
+            Some(character) => {
+                joined.push(character);
+                &after[11..]
+            }
+            None => {
+                let (escaped, rest) = after.split_at(after.ceil_char_boundary(1));
+                joined.extend(["\\", escaped]);
+                rest
+            }
+        };
+    }
+    joined + rest
+}

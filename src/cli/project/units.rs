@@ -1,0 +1,45 @@
+//! Amounts as people write them, in the API's units.
+
+pub type Reader = fn(&str) -> Result<u64, &'static str>;
+
+pub fn count(text: &str) -> Result<u64, &'static str> {
+    scaled(text, |unit| unit.is_empty().then_some(1.0)).ok_or("a whole number")
+}
+
+/// As for Docker, `M` and `MB` mean MiB too.
+pub fn mebibytes(text: &str) -> Result<u64, &'static str> {
+    let factor = |unit: &str| match unit {
+        "k" | "kb" | "ki" | "kib" => Some(1.0 / 1024.0),
+        "" | "m" | "mb" | "mi" | "mib" => Some(1.0),
+        "g" | "gb" | "gi" | "gib" => Some(1024.0),
+        _ => None,
+    };
+    scaled(text, factor).ok_or("whole MiB, such as 256, 256Mi or 1Gi")
+}
+
+pub fn millicpus(text: &str) -> Result<u64, &'static str> {
+    let factor = |unit: &str| match unit {
+        "" => Some(1000.0),
+        "m" => Some(1.0),
+        _ => None,
+    };
+    scaled(text, factor).ok_or("CPUs, such as 2, 0.5 or 500m")
+}
+
+pub fn seconds(text: &str) -> Result<u64, &'static str> {
+    let with_units = || {
+        let duration: jiff::SignedDuration = text.parse().ok()?;
+        let whole = (duration.subsec_nanos() == 0).then_some(duration.as_secs())?;
+        whole.try_into().ok()
+    };
+    (count(text).ok().or_else(with_units)).ok_or("whole seconds, such as 30, 30s or 2m")
+}
+
+/// A decimal number times its unit's factor, if that is whole.
+fn scaled(text: &str, factor: impl Fn(&str) -> Option<f64>) -> Option<u64> {
+    let end = text.find(|c: char| !c.is_ascii_digit() && c != '.');
+    let (number, unit) = text.split_at(end.unwrap_or(text.len()));
+    let amount = number.parse::<f64>().ok()? * factor(&unit.trim().to_ascii_lowercase())?;
+    let is_whole = (amount - amount.round()).abs() < 1e-6;
+    (is_whole && amount <= u32::MAX.into()).then_some(amount.round() as u64)
+}

@@ -1,0 +1,100 @@
+//! `fnserver secret`. A value never goes on the command line, where other users could see it.
+
+use std::{
+    io::{self, IsTerminal},
+    process::Command,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
+    signal::unix::{SignalKind, signal},
+};
+
+use super::{
+    client::Client,
+    names::Name,
+    output::{Output, items, table, tell, text},
+};
+
+/// Above the server's limit, so that it refuses a long value and none is cut short.
+const MAX_READ_BYTES: u64 = 1 << 20;
+
+#[derive(clap::Subcommand)]
+pub enum Action {
+    /// Set a secret to what stdin holds, less a final line end, or ask for its value.
+    Set(Secret),
+    /// List the names of secrets. Their values cannot be read.
+    List {
+        #[arg(value_name = "APP[/FN]")]
+        owner: Name,
+    },
+    /// Delete a secret.
+    Delete(Secret),
+}
+
+#[derive(clap::Args)]
+pub struct Secret {
+    /// An app's secrets reach all its functions.
+    #[arg(value_name = "APP[/FN]")]
+    owner: Name,
+    /// The variable in which functions find it.
+    name: String,
+}
+
+pub async fn run(client: &Client, action: Action, out: Output) -> Result<()> {
+    let names = |definition: &Value| Value::from(items(&definition["secret_names"]));
+    let (Action::List { owner }
+    | Action::Set(Secret { owner, .. })
+    | Action::Delete(Secret { owner, .. })) = &action;
+    let found = owner.find(client).await?;
+    let current = names(&found.definition);
+    let (verb, name, value) = match &action {
+        Action::List { .. } => {
+            let rows = items(&current).iter().map(|name| [text(name)]);
+            return out.print(&current, table(["SECRET"], rows));
+        }
+        Action::Set(Secret { name, .. }) => ("Set", name, Some(read_value(name).await?)),
+        Action::Delete(Secret { name, .. }) => {
+            let exists = items(&current).iter().any(|known| known == name);
+            ensure!(exists, "{owner} has no secret {name}");
+            ("Deleted", name, None)
+        }
+    };
+    let change = json!({"secrets": {name: value}});
+    let changed = client.put(&found.path, &change).await?;
+    out.print(&names(&changed), format_args!("{verb} {name} of {owner}"))
+}
+
+async fn read_value(name: &str) -> Result<String> {
+    let mut stdin = BufReader::new(tokio::io::stdin().take(MAX_READ_BYTES));
+    let mut value = String::new();
+    let read = if io::stdin().is_terminal() {
+        // Caught, so that the terminal is not left without its echo.
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        echo(false)?;
+        tell(format_args!("Type the value of {name}, and press Enter:"));
+        let read = tokio::select! {
+            read = stdin.read_line(&mut value) => read,
+            _ = interrupt.recv() => Err(io::ErrorKind::Interrupted.into()),
+        };
+        echo(true)?;
+        read
+    } else {
+        stdin.read_to_string(&mut value).await
+    };
+    read.context("cannot read the value as text")?;
+    let line = value.strip_suffix("\r\n").or(value.strip_suffix('\n'));
+    let value = line.unwrap_or(&value);
+    ensure!(!value.is_empty(), "the value is empty; nothing was changed");
+    Ok(value.to_owned())
+}
+
+fn echo(on: bool) -> Result<()> {
+    let mode = if on { "echo" } else { "-echo" };
+    match Command::new("stty").arg(mode).status() {
+        Ok(status) if status.success() => Ok(()),
+        _ => bail!("`stty {mode}` failed; pipe the value in instead"),
+    }
+}

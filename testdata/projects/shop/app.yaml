@@ -1,0 +1,6 @@
+name: shop
+config:
+  CURRENCY: EUR
+  COUNTRY: NO
+annotations:
+  team: checkout

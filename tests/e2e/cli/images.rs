@@ -1,0 +1,62 @@
+//! Dockerfiles, ready images, and `--apply`.
+
+use super::*;
+
+#[tokio::test]
+async fn a_dockerfile_is_built_and_later_edits_reach_the_server() {
+    let server = Server::start().await;
+    let (home, name) = (server.home(), unique("f"));
+    let dockerfile = format!("FROM {}\nCOPY . /files\n", test_image().await);
+    write(home, "f/Dockerfile", &dockerfile);
+    let deploy = async |rest: &str, command: &str| {
+        write(home, "f/func.yaml", &format!("name: {name}\n{rest}"));
+        json_of(&server, command).await[0].take()
+    };
+    write(home, "f/.dockerignore", "func.yaml");
+    let first = "config: {A: 1}\ntriggers: {name: a, source: /a, methods: GET}";
+    let created = deploy(first, "deploy f").await;
+    let name_of_image = created["function"]["image"].as_str().unwrap().to_owned();
+    let _image = TempImage {
+        name: name_of_image,
+    };
+    line(&server, &format!("invoke default/{name}"))
+        .await
+        .success();
+    assert_eq!(deploy(first, "deploy f").await["change"], "unchanged");
+
+    let renamed = deploy("triggers: {name: b, source: /a}", "deploy f").await;
+    assert_eq!(renamed["triggers"][0]["id"], created["triggers"][0]["id"]);
+    assert_eq!(renamed["triggers"][0]["methods"], Value::Null);
+    assert_eq!(renamed["function"]["config"]["A"], "1");
+    let pruned = deploy("", "deploy --prune f").await;
+    assert_eq!(pruned["triggers"], json!([]));
+    assert_eq!(pruned["function"]["config"]["A"], Value::Null);
+
+    write(home, "f/Dockerfile", &(dockerfile + "COPY absent /\n"));
+    assert_contains(line(&server, "deploy f").await.failure(), "absent");
+    server.finish().await;
+}
+
+#[tokio::test]
+async fn apply_sets_a_node_up_before_it_listens() {
+    let folder = tempfile::tempdir().unwrap();
+    let function = format!(
+        "image: {}\nsecrets: [KEY]\ntriggers: [{{source: /f}}]",
+        test_image().await
+    );
+    write(folder.path(), "shop/app.yaml", "name: shop");
+    write(folder.path(), "shop/f/func.yaml", &function);
+    let builder = Server::builder().token("sesame").env("FN_SECRET_KEY", "k");
+    let builder = builder.arg("--apply").arg(folder.path().display());
+    let mut server = builder.start().await;
+    server.get("/t/shop/f").await.expect(200);
+    server.restart().await;
+    let function = &json_of(&server, "list").await[0]["functions"][0];
+    assert_eq!(function["revision"], 1);
+    assert_eq!(function["secret_names"], json!(["KEY"]));
+
+    server.stop().await;
+    write(folder.path(), "shop/f/func.yaml", "image: i\nmemory: lots");
+    assert_contains(server.fail_to_start().await, "func.yaml:2: memory");
+    server.finish().await;
+}
