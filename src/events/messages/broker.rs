@@ -29,12 +29,17 @@ pub trait Subscription: Send + Sync {
     async fn pull(&self, most: usize) -> Result<BoxStream<'static, Result<Message>>>;
 
     /// Publishes to the trigger's response or error subject. Publishing again with the same `key`
-    /// should have no effect.
+    /// should have no effect. Any error but [`Rejected`] is taken for an outage.
     async fn publish(&self, subject: &str, key: &str, payload: &Payload) -> Result<()>;
 
     /// The largest body that can be published, with a few short headers.
     fn max_body_bytes(&self) -> usize;
 }
+
+/// The broker got what was published, and will not keep it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Rejected(pub String);
 
 pub struct Message {
     /// The same for every delivery.

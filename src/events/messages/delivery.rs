@@ -7,7 +7,7 @@ use http::{HeaderMap, header::CONTENT_TYPE};
 use http_body_util::Full;
 use tokio::time::{sleep, timeout};
 
-use super::broker::{EXTEND_INTERVAL, Message, Subscription, Verdict};
+use super::broker::{EXTEND_INTERVAL, Message, Rejected, Subscription, Verdict};
 use crate::{
     catalog::Target,
     events::{
@@ -84,7 +84,10 @@ impl Delivery {
                     Some(_) if truncated => "the reply is too large for the broker".to_owned(),
                     Some(subject) => {
                         let response = self.outgoing(Some(id), &reply);
-                        return self.publish(subject, response, Verdict::Done).await;
+                        match self.publish(subject, &response, Verdict::Done).await {
+                            Ok(verdict) => return verdict,
+                            Err(cause) => format!("the broker rejected the reply: {cause}"),
+                        }
                     }
                 },
                 Outcome::Failed(cause) => cause,
@@ -135,11 +138,18 @@ impl Delivery {
         };
         let mut report = self.outgoing(call, &self.message.payload);
         set_header(&mut report.headers, ERROR, cause);
-        if report.body.len() > self.subscription.max_body_bytes() {
-            report.body = Bytes::new();
-            set_header(&mut report.headers, BODY_OMITTED, true);
+        if report.body.len() <= self.subscription.max_body_bytes()
+            && let Ok(verdict) = self.publish(subject, &report, Verdict::GiveUp).await
+        {
+            return verdict;
         }
-        self.publish(subject, report, Verdict::GiveUp).await
+        report.body = Bytes::new();
+        set_header(&mut report.headers, BODY_OMITTED, true);
+        let published = self.publish(subject, &report, Verdict::GiveUp).await;
+        published.unwrap_or_else(|cause| {
+            tracing::warn!(%trigger, %id, %cause, "the broker rejected an error message");
+            Verdict::RetryAfter(back_off(PAUSE, self.message.delivery))
+        })
     }
 
     /// A body with its type. Other headers stay behind, since some are commands to a broker.
@@ -155,13 +165,27 @@ impl Delivery {
         Payload { headers, body }
     }
 
-    /// Keeps trying, so that a broker's trouble does not run the function again.
-    async fn publish(&self, subject: &str, payload: Payload, then: Verdict) -> Verdict {
-        let key = format!("{}:{}:{then:?}", self.trigger.id, self.message.id);
+    /// Keeps trying through an outage, so that it does not run the function again.
+    async fn publish(
+        &self,
+        subject: &str,
+        payload: &Payload,
+        then: Verdict,
+    ) -> Result<Verdict, Rejected> {
+        // A stream may remember the key of what it rejected, and drop a report with no body for it.
+        let has_body = !payload.body.is_empty();
+        let key = format!(
+            "{}:{}:{then:?}:{has_body}",
+            self.trigger.id, self.message.id
+        );
         let mut reported = None;
         let verdict = loop {
-            let Err(cause) = self.subscription.publish(subject, &key, &payload).await else {
-                break then;
+            let Err(cause) = self.subscription.publish(subject, &key, payload).await else {
+                break Ok(then);
+            };
+            let cause = match cause.downcast::<Rejected>() {
+                Ok(rejected) => break Err(rejected),
+                Err(outage) => outage,
             };
             let error = format!("cannot publish to {subject:?}: {cause}");
             if reported.is_none() {
@@ -169,7 +193,7 @@ impl Delivery {
             }
             self.status.lock().error = Some(reported.insert(error).clone());
             if !self.pause().await {
-                break TRY_LATER;
+                break Ok(TRY_LATER);
             }
         };
         let mut status = self.status.lock();

@@ -1,6 +1,6 @@
 //! NATS JetStream as a broker: one connection, and a durable pull consumer for each trigger.
 
-use std::{collections::HashSet, fmt, str::FromStr, sync::Arc, time::Duration};
+use std::{collections::HashSet, error::Error as _, fmt, str::FromStr, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use async_nats::{
@@ -20,7 +20,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::{OnceCell, watch};
 use url::Url;
 
-use super::broker::{Broker, Message, Receipt, Subscription, Verdict};
+use super::broker::{Broker, Message, Receipt, Rejected, Subscription, Verdict};
 use crate::{model::Trigger, store::queue::Payload};
 
 /// How long the broker waits to hear of a message before it delivers it again: three extensions.
@@ -213,7 +213,15 @@ impl Subscription for Consumer {
         let (to, body) = (subject.to_owned(), payload.body.clone());
         if self.stored.contains(subject) {
             let sent = self.jetstream.publish_with_headers(to, headers, body);
-            sent.await?.await?;
+            if let Err(error) = sent.await?.await {
+                let answer = error
+                    .source()
+                    .and_then(|cause| cause.downcast_ref::<jetstream::Error>());
+                return Err(match answer {
+                    Some(answer) => Rejected(answer.to_string()).into(),
+                    None => error.into(),
+                });
+            }
         } else {
             let client = self.jetstream.client();
             client.publish_with_headers(to, headers, body).await?;

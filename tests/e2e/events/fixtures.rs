@@ -114,6 +114,7 @@ impl Broker {
         let config = stream::Config {
             name: name.to_owned(),
             subjects: vec![format!("{name}.>")],
+            max_message_size: 100_000,
             duplicate_window: Duration::from_secs(600),
             ..Default::default()
         };

@@ -55,8 +55,13 @@ async fn messages_are_answered_retried_and_reported() {
             cause,
         );
     }
+    // This reply fits the broker, but not the stream.
+    let unfit = [("Test-Reply-Bytes", "200000")];
+    broker.publish("in.a", &unfit, "").await;
+    let report = broker.messages("failed", 3).await.remove(2);
+    assert_contains(report.headers.get("fn-error").unwrap().as_str(), "rejected");
     broker.await_settled("in").await;
-    assert_eq!(server.records(&function).await.len(), 5);
+    assert_eq!(server.records(&function).await.len(), 7);
 
     // Another source is another consumer. No stream holds this response subject.
     let mut plain = broker.client().subscribe("plain").await.unwrap();
