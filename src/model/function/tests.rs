@@ -32,7 +32,7 @@ fn zero_and_absent_give_the_defaults() {
         json!({
             "image": "i:1", "memory": 128, "timeout": 30, "idle_timeout": 30, "cpus": 0,
             "tmpfs_size": 0, "init_timeout": 0, "standby": 1, "min_containers": 0,
-            "max_containers": 0, "concurrency": 1, "config": {},
+            "max_containers": 0, "concurrency": 1, "retries": 2, "config": {},
         })
     );
 }
@@ -91,7 +91,7 @@ fn zero_resets_the_extra_fields_and_leaves_fns() {
         json!({
             "image": "i:1", "image_id": "a", "memory": 50, "timeout": 50, "idle_timeout": 50,
             "cpus": 0, "tmpfs_size": 0, "init_timeout": 0, "standby": 0, "min_containers": 0,
-            "max_containers": 0, "concurrency": 1, "config": {},
+            "max_containers": 0, "concurrency": 1, "retries": 2, "config": {},
         })
     );
 }
