@@ -42,7 +42,7 @@ impl Catalog {
             let library = &self.0.state.read().library;
             let wanted = library.package(id).ok()?.package();
             let mut earlier = library.packages.range(..id).map(|(_, entry)| entry);
-            let twin = earlier.find(|entry| entry.package().can_stand_for(&wanted))?;
+            let twin = earlier.find(|entry| entry.can_stand_for(&wanted))?;
             twin.shelved.subscribe()
         };
         let Shelved { package, files } = Shelved::settled(twin).await?;

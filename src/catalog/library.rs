@@ -117,6 +117,11 @@ impl PackageEntry {
     pub fn package(&self) -> Arc<Package> {
         self.shelved.borrow().package.clone()
     }
+
+    pub fn can_stand_for(&self, wanted: &Package) -> bool {
+        let Shelved { package, files } = &*self.shelved.borrow();
+        package.can_stand_for(wanted) && files.as_ref().is_ok_and(|files| files.is_stored())
+    }
 }
 
 impl Shelved {

@@ -132,8 +132,7 @@ impl Catalog {
     fn renew_same(&self, wanted: &Package) -> Option<Arc<Package>> {
         let mut state = self.0.state.write();
         let same = state.library.packages.values_mut().find(|entry| {
-            let package = &entry.shelved.borrow().package;
-            package.environment == wanted.environment && package.can_stand_for(wanted)
+            entry.package().environment == wanted.environment && entry.can_stand_for(wanted)
         })?;
         same.wanted_at = Instant::now();
         Some(same.package())

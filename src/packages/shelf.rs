@@ -183,6 +183,11 @@ impl Files {
         &self.content
     }
 
+    /// False after a database is restored without its archives.
+    pub fn is_stored(&self) -> bool {
+        self.shelf.archive(&self.content).exists()
+    }
+
     /// The unpacked files, without a folder that merely wraps them.
     pub async fn directory(self: Arc<Self>, handler: &str) -> Result<PathBuf, PackageError> {
         let handler = handler.to_owned();

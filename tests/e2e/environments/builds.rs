@@ -1,5 +1,5 @@
 use super::*;
-use crate::support::{MIB, assert_contains, docker, eventually};
+use crate::support::{MIB, assert_contains, docker, eventually, try_docker};
 
 const JOBS: &str = "fnserver.role=job";
 
@@ -31,7 +31,7 @@ async fn held_build(server: &Server) -> String {
     eventually_some("a build that waits", async || {
         let job = server.containers_labelled(JOBS).await.pop()?;
         let waiting = ["exec", &job, "sh", "-c", "test -e /work/waiting"];
-        crate::support::try_docker(&waiting).await.ok().map(|_| job)
+        try_docker(&waiting).await.ok().map(|_| job)
     })
     .await
 }
@@ -92,6 +92,16 @@ async fn a_build_that_a_stop_or_a_crash_cut_short_runs_again() {
     assert_eq!(server.read(&path(&package)).await, built);
     let function = deploy(&server, &package, json!({"handler": "run"})).await;
     assert_contains(answer(&server, &function).await, "built");
+
+    // As if the database were restored without its archives.
+    server.stop().await;
+    fs::remove_dir_all(packages_directory(&server)).unwrap();
+    server.start_again().await;
+    server
+        .invoke(&function)
+        .await
+        .expect_error(502, "is missing");
+    assert_eq!(source(&server, "sh", HELD).await["status"], "pending");
     server.finish().await;
 }
 

@@ -57,6 +57,33 @@ async fn a_pool_is_charged_claimed_once_refilled_and_resized() {
 }
 
 #[tokio::test]
+async fn a_pool_gives_way_to_calls_and_grows_when_found_empty() {
+    let server = Server::builder().env("FN_MAX_TOTAL_MEMORY_BYTES", 300 * MIB);
+    let server = server.start().await;
+    let pool = environment(&server, "sh", json!({"pool_size": 1, "memory": 140})).await;
+    until(&server, &pool, |pool| pool["status"]["ready"] == 1).await;
+    let large = server
+        .deploy(json!({"memory": 200, "idle_timeout": 600}))
+        .await;
+    server.invoke(&large).await.expect(200);
+    let status = server.read(&path(&pool)).await["status"].take();
+    assert_eq!(status["ready"], 0);
+    assert_contains(status["reason"].as_str().unwrap(), "no room");
+
+    let function = deploy(
+        &server,
+        &script(&server, "sh", "echo hello").await,
+        json!({}),
+    )
+    .await;
+    let call = server.invoke(&function).spawn();
+    until(&server, &pool, |pool| pool["status"]["target"] == 2).await;
+    call.await.unwrap().expect(200);
+    until(&server, &pool, |pool| pool["status"]["target"] == 1).await;
+    server.finish().await;
+}
+
+#[tokio::test]
 async fn a_new_image_replaces_the_containers_and_fails_no_call() {
     let server = Server::start().await;
     let base = image("images/env-binary").await;
