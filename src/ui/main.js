@@ -84,8 +84,7 @@ function show(content) {
   const title = view.querySelector("h1");
   document.title = `${title?.textContent} · fnserver`;
   scrollTo(0, 0);
-  const first = /** @type {HTMLElement | null} */ (view.querySelector("[autofocus]")) ?? title;
-  first?.focus({ preventScroll: true });
+  (unlocked ? title : (view.querySelector("input") ?? title))?.focus({ preventScroll: true });
 }
 
 /**

@@ -44,13 +44,15 @@ export async function request(method, path, { query = {}, body } = {}) {
     if (value !== undefined) url.searchParams.set(name, String(value));
   }
   const presented = token;
+  const deadline = new AbortController();
+  setTimeout(() => deadline.abort(), TIMEOUT_MS);
   const response = await fetch(url, {
     method,
     headers: presented ? { Authorization: `Bearer ${presented}` } : {},
     body: body && JSON.stringify(body),
     cache: "no-store",
     redirect: "error",
-    signal: AbortSignal.timeout(TIMEOUT_MS),
+    signal: deadline.signal,
   }).catch(() => {
     throw new ApiError(0, "The server did not answer.");
   });

@@ -13,6 +13,7 @@ const remembered = new Map();
  * Adds `fn_name`, which is `app/function`, or absent if the function was deleted.
  * @template {{fn_id: string}} T
  * @param {T} record
+ * @returns {Promise<T & {fn_name?: string}>}
  */
 export async function named(record) {
   const fn = await lookUp(`v2/fns/${record.fn_id}`);

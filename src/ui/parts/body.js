@@ -22,6 +22,6 @@ export async function showBody(response, box) {
     size += piece.value.length;
   }
   text.appendData(decoder.decode());
-  const cut = size > MAX_SHOWN_BYTES ? `, of which the first ${bytes(MAX_SHOWN_BYTES)} is shown` : "";
-  return bytes(size) + cut;
+  if (size <= MAX_SHOWN_BYTES) return bytes(size);
+  return `${bytes(size)}, of which the first ${bytes(MAX_SHOWN_BYTES)} is shown`;
 }

@@ -11,7 +11,7 @@ import { PagedTable } from "./table.js";
 /** @typedef {import("../types").NodeLoad} NodeLoad */
 
 const STATES = ["busy", "idle", "frozen", "starting", "preparing", "parked", "removing"];
-/** Beyond this many, containers are too thin to tell apart, and a bar has a block for each state. */
+/** More would be too thin to tell apart, so a bar then has one block for each state. */
 const MAX_BLOCKS = 120;
 const MAX_DOTS = 24;
 const PAGE_SIZE = 8;

@@ -69,7 +69,7 @@ export function tryCallPanel(signal, app, fn, triggers) {
       const queued = !direct.hidden && kind.value === "async";
       const began = performance.now();
       const response = await send(calling.signal);
-      if (response.type === "opaqueredirect") return "The reply is a redirect. It was not followed.";
+      if (response.type === "opaqueredirect") return "The reply is a redirect, not followed.";
       const box = output("Reply");
       fill(result, summary(response, queued), box);
       const size = await showBody(response, box);

@@ -36,8 +36,8 @@ export async function callView(signal, id) {
     if (call.status === status) return;
     const log = await logOf(call);
     status = call.status;
-    const columns = h("div", { class: "columns" }, record(call), panel("Timeline", waterfall(call)));
-    fill(content, columns, panel("Log", log));
+    const times = panel("Timeline", waterfall(call));
+    fill(content, h("div", { class: "columns" }, record(call), times), panel("Log", log));
   }
 
   await refresh();

@@ -103,6 +103,8 @@ function source({ type, source, methods, time_zone, status }, app) {
 function revisions({ revision, split = [] }) {
   const name = (/** @type {number | undefined} */ number) => (number ? `rev. ${number}` : "latest");
   const total = split.reduce((sum, { weight }) => sum + weight, 0);
-  const shares = split.map((s) => `${format.number((100 * s.weight) / total)}% ${name(s.revision)}`);
+  const shares = split.map(
+    (share) => `${format.number((100 * share.weight) / total)}% ${name(share.revision)}`,
+  );
   return shares.join(", ") || name(revision);
 }

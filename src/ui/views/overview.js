@@ -12,7 +12,7 @@ import { nodePanel } from "../parts/node.js";
 /** @typedef {import("../parts/chart.js").Series} Series */
 
 /** @type {Series[]} */
-const RATE = [{ name: "calls", tone: "run", value: (at) => sum(at.outcomes.values()) / at.seconds }];
+const RATE = [{ name: "all", tone: "run", value: (at) => sum(at.outcomes.values()) / at.seconds }];
 
 /** @type {Series[]} */
 const LATENCY = [
@@ -34,11 +34,10 @@ const ERRORS = [
  * @param {import("../lib/traffic.js").Traffic} traffic
  */
 export function overview(signal, traffic) {
-  const perSecond = (/** @type {number} */ value) => `${format.number(value)}/s`;
   const charts = new Map([
-    [new Chart("Rate", perSecond, 1), RATE],
+    [new Chart("Calls per second", format.number, 1), RATE],
     [new Chart("Latency", format.duration, 0.001), LATENCY],
-    [new Chart("Errors", perSecond, 1), ERRORS],
+    [new Chart("Errors per second", format.number, 1), ERRORS],
   ]);
   const [load, totals] = [h("div"), h("div")];
 

@@ -9,7 +9,6 @@ import { Notice, field, form } from "../parts/basics.js";
  */
 export function unlockView(why, unlock) {
   const input = h("input", { type: "password", autocomplete: "off", required: true });
-  input.autofocus = true;
   const notice = new Notice();
   notice.element.append(why);
 

@@ -89,10 +89,18 @@ impl Walk {
         self.server.set_env("FN_API_TOKEN", "another-token");
         self.server.start_again().await;
         self.browser.sees("", "no longer accepts").await;
+    }
 
-        self.server.set_env("FN_API_TOKEN", TOKEN);
+    pub async fn need_no_token(&mut self) {
+        self.server.set_env("FN_API_TOKEN", "");
         self.server.restart().await;
-        self.present_the_token().await;
+        let (browser, id) = (&mut self.browser, &self.function.id);
+        let page = self.server.url(&format!("/ui/?again#/fns/{id}"));
+        browser.open(&page).await;
+        browser.sees("Revisions", "Copy of revision 1").await;
+        browser.choose("Roll back to revision 1").await;
+        browser.choose("Roll back").await;
+        browser.sees("Revisions", "Revision 4 is now").await;
     }
 
     /// A function's page has the dashboard's origin, and chooses its own headers.

@@ -29,7 +29,7 @@ async fn the_dashboard_works_by_keyboard_in_a_real_browser() {
     let app = json!({"name": "shop", "invoke_key": INVOKE_KEY});
     let app = server.create_app(app).await;
     let orders = json!({
-        "name": "orders", "cpus": 500, "idle_timeout": 600, "retries": 0,
+        "name": "orders", "cpus": 500, "timeout": 120, "idle_timeout": 600, "retries": 0,
         "config": {"GREETING": MARKUP}, "secrets": {"DB_PASSWORD": "hidden"},
     });
     let function = server.deploy_in(&app, orders).await;
@@ -51,6 +51,7 @@ async fn the_dashboard_works_by_keyboard_in_a_real_browser() {
     walk.check_arithmetic().await;
     walk.check_requests().await;
     walk.lose_the_server().await;
+    walk.need_no_token().await;
     assert_eq!(walk.browser.complaints(), [] as [Value; 0]);
     walk.stay_out_of_a_functions_reach().await;
 

@@ -118,8 +118,8 @@ impl Walk {
         self.browser.go("Overview", "Overview").await;
         let mut made = self.server.records(&self.function).await.len();
         // A line that leaves the axis has a point above y = 100.
-        let drawn = "['Rate', 'Latency', 'Errors'].every(title => [...document.querySelectorAll(\
-                     `[aria-label=${title}] .line`)].some(line => line.getBBox().y < 100))";
+        let drawn = "['Calls', 'Latency', 'Errors'].every(title => [...document.querySelectorAll(\
+                     `[aria-label^=${title}] .line`)].some(line => line.getBBox().y < 100))";
         eventually("lines on all three charts", async || {
             self.call().await.expect(200);
             self.call().test("Status", 502).await.expect(502);
@@ -127,7 +127,7 @@ impl Walk {
             self.browser.eval(drawn).await == true
         })
         .await;
-        let total = format!("Calls since start \n{made}");
+        let total = format!("Calls since start\n{made}");
         self.browser.sees("Totals", &total).await;
 
         let held = self.call().hold();
@@ -136,7 +136,7 @@ impl Walk {
         self.browser.sees("Node", "0.5 CPU of").await;
         let blocks = "document.querySelectorAll('.meter .busy').length";
         assert_eq!(self.browser.eval(blocks).await, 2);
-        self.browser.tab_to("Rate over time").await;
+        self.browser.tab_to("Latency over time").await;
         self.browser.press("ArrowLeft").await;
         let picked = "document.querySelector('.cursor') !== null";
         self.browser.until(picked).await;
