@@ -32,7 +32,7 @@ export function revisionsPanel(signal, id, changed) {
       /** @type {Revision} */
       const latest = await response.json();
       await Promise.all([table.refresh(), changed()]);
-      return `Revision ${latest.revision} is now the latest: a copy of revision ${revision}.`;
+      return `Revision ${latest.revision} is now the latest, the same as revision ${revision}.`;
     });
   }
 

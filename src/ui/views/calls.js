@@ -13,6 +13,8 @@ const { Notice, badge, facts, form, functionLink, heading, output, panel, time }
 
 /** @typedef {import("../types").Call} Call */
 
+const UNFINISHED = ["queued", "running"];
+
 /** @param {AbortSignal} signal */
 export function callsView(signal) {
   const about = { "aria-label": "Call id", placeholder: "Call id", spellcheck: "false" };
@@ -41,7 +43,7 @@ export async function callView(signal, id) {
   }
 
   await refresh();
-  poll(signal, async () => status === "running" && trouble.report(refresh));
+  poll(signal, async () => UNFINISHED.includes(status) && trouble.report(refresh));
   return [heading(id, [["Calls", "#/calls"]]), trouble.element, content];
 }
 
@@ -65,7 +67,7 @@ function record(call) {
 /** @param {Call} call */
 async function logOf({ id, status }) {
   const none = (/** @type {string} */ why) => h("p", { class: "empty" }, why);
-  if (status === "running") return none("The log is stored when the call ends.");
+  if (UNFINISHED.includes(status)) return none("The log is stored when the call ends.");
   /** @type {{log: string} | undefined} */
   const stored = await get(`v2/calls/${id}/log`).catch(ifMissing);
   if (!stored) return none("No log is kept for this call.");

@@ -98,7 +98,7 @@ impl Walk {
         let page = self.server.url(&format!("/ui/?again#/fns/{id}"));
         browser.open(&page).await;
         browser.sees("Revisions", "Copy of revision 1").await;
-        browser.choose("Roll back to revision 1").await;
+        browser.choose("Roll back to revision 2").await;
         browser.choose("Roll back").await;
         browser.sees("Revisions", "Revision 4 is now").await;
     }
