@@ -41,10 +41,9 @@ pub struct Lifecycle {
 
 /// Why a container's life is over.
 enum End {
-    Ordered,
     Failed(StartError),
-    /// It died or broke through no fault of a function's.
-    Lost,
+    /// Its removal was ordered, or it died or broke through no fault of a function's.
+    Blameless,
 }
 
 impl From<StartError> for End {
@@ -58,7 +57,6 @@ impl Lifecycle {
         let mut sandbox = Sandbox::new(self.node.host.clone(), name);
         let Err(end) = self.live(&mut sandbox).await;
         match end {
-            End::Ordered => {}
             End::Failed(error) => {
                 self.node.failed(
                     self.key,
@@ -68,7 +66,7 @@ impl Lifecycle {
                     },
                 );
             }
-            End::Lost => self.node.lost(self.key),
+            End::Blameless => self.node.lost(self.key),
         }
         sandbox.remove().await;
         drop(self.lease);
@@ -82,7 +80,7 @@ impl Lifecycle {
         }
         let pulling = |pulling: bool| node.set_occupies_engine(key, !pulling);
         let image = removal.run_until_cancelled(self.blueprint.image.resolve(&node.host, pulling));
-        let image = image.await.ok_or(End::Ordered)??;
+        let image = image.await.ok_or(End::Blameless)??;
 
         let name = sandbox.name.clone();
         let started =
@@ -94,15 +92,15 @@ impl Lifecycle {
                     StartError::Engine {
                         cause: DriverError::NoSuchImage(_),
                         ..
-                    } => End::Lost,
+                    } => End::Blameless,
                     error => End::Failed(error),
                 })?;
         node.set_occupies_engine(key, false);
         let namespace_gone = self.lease.as_ref().map(Lease::gone).unwrap_or_default();
         tokio::select! {
             biased;
-            () = removal.cancelled() => Err(End::Ordered),
-            () = namespace_gone.cancelled() => Err(End::Lost),
+            () = removal.cancelled() => Err(End::Blameless),
+            () = namespace_gone.cancelled() => Err(End::Blameless),
             end = self.park_and_serve(name, started) => end,
         }
     }
@@ -122,9 +120,9 @@ impl Lifecycle {
 
         let function = tokio::select! {
             biased;
-            () = started.output.closed.cancelled() => return Err(End::Lost),
-            _ = started.exit.clone() => return Err(End::Lost),
-            function = &mut self.orders.release => function.map_err(|_| End::Ordered)?,
+            () = started.output.closed.cancelled() => return Err(End::Blameless),
+            _ = started.exit.clone() => return Err(End::Blameless),
+            function = &mut self.orders.release => function.map_err(|_| End::Blameless)?,
         };
         self.furnish(&name, started, &function).await?;
         let limit = function.init_timeout.unwrap_or(host.config.init_timeout);
@@ -215,7 +213,7 @@ impl Lifecycle {
             self.orders.freeze.notified().await;
             if let Err(error) = hot.freezer.settle().await {
                 tracing::warn!(%error, "removing a container that cannot be frozen");
-                return End::Lost;
+                return End::Blameless;
             }
         }
     }

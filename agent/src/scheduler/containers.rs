@@ -60,15 +60,18 @@ impl Scheduler {
         function.available.push(key);
         function.pace.observe_start(kind, now - began);
 
+        self.forgive_standby(owner);
         self.serve_waiters(key, owner, Some((kind, began)), now);
         self.wake_by(now + super::timers::REPLAN_INTERVAL);
     }
 
     /// The container did not get as far as listening, or died before its first call.
     pub fn failed(&mut self, key: ContainerKey, now: Instant) {
-        let Some(container) = self.containers.get(&key) else {
+        let Some(container) = self.containers.get_mut(&key) else {
             return;
         };
+        // Its removal may take as long as the engine is away, and must not hold up other starts.
+        container.occupies_engine = false;
         let (owner, phase, served) = (container.owner, container.phase, container.served);
         self.remove(key, false);
         match owner {
@@ -83,13 +86,13 @@ impl Scheduler {
         self.plan(now);
     }
 
-    /// The container became useless through no fault of its function's.
+    /// The container's life is over through no fault of its function's.
     pub fn lost(&mut self, key: ContainerKey, now: Instant) {
         if let Some(Owner::Pool(_)) = self.owner(key) {
             return self.failed(key, now);
         }
         self.remove(key, false);
-        self.plan(now);
+        self.set_occupies_engine(key, false, now);
     }
 
     /// The container no longer exists. Only now do its tokens return.

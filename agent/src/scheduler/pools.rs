@@ -83,6 +83,18 @@ impl Scheduler {
         }
     }
 
+    /// The function has started, so whatever kept its standby from parking has been mended.
+    pub(super) fn forgive_standby(&mut self, key: FunctionKey) {
+        let pool = self.functions[&key]
+            .pool
+            .and_then(|pool| self.pools.get_mut(&pool));
+        if let Some(pool) =
+            pool.filter(|pool| pool.standby_of.is_some() && pool.backoff.failures > 0)
+        {
+            pool.backoff = Backoff::default();
+        }
+    }
+
     /// The container that the function's next launch would claim: a parked one, else the one that
     /// has been preparing longest.
     pub(super) fn claimable(&self, key: FunctionKey) -> Option<ContainerKey> {

@@ -292,3 +292,34 @@ fn a_shared_pool_grows_with_demand_and_shrinks_back() {
     world.pass(ms(30_000));
     assert_eq!(world.scheduler.pool_level(pool), (1, 1));
 }
+
+#[test]
+fn failed_starts_that_cannot_be_removed_yet_do_not_hold_up_others() {
+    let mut world = World::new(
+        Settings {
+            max_concurrent_starts: 1,
+            ..settings(1024)
+        },
+        0,
+    );
+    let [first, second] = [(); 2].map(|()| world.register(policy(128)));
+    world.call(first, ms(1));
+    world.call(second, ms(1));
+    let container = world.containers()[0];
+    world.tell(|scheduler, now| scheduler.failed(container, now));
+    assert_eq!((world.count(Removing), world.count(Starting)), (1, 1));
+}
+
+#[test]
+fn a_standby_that_kept_failing_returns_once_its_function_starts() {
+    let mut world = world(1024);
+    let function = world.register(Policy {
+        standby: 1,
+        ..policy(128)
+    });
+    world.faults = 1.0;
+    world.pass(ms(200_000));
+    world.faults = 0.0;
+    warm(&mut world, function);
+    assert_eq!(world.count(Parked), 1);
+}
