@@ -1,9 +1,12 @@
 //! A function that the agent knows, for as long as someone holds it.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use crate::{
-    Code, FunctionSpec,
+    Busy, CallError, Code, FunctionSpec,
     container::{Blueprint, ImageSource, Role},
     node::{FunctionEntry, Node},
     scheduler::{FunctionKey, Policy, Tokens},
@@ -17,6 +20,7 @@ struct Registration {
     node: Arc<Node>,
     key: FunctionKey,
     spec: Arc<FunctionSpec>,
+    package_was_ready: AtomicBool,
 }
 
 impl Function {
@@ -76,6 +80,7 @@ impl Function {
             node: node.clone(),
             key,
             spec,
+            package_was_ready: false.into(),
         }))
     }
 
@@ -87,6 +92,23 @@ impl Function {
 
     pub fn spec(&self) -> &FunctionSpec {
         &self.0.spec
+    }
+
+    /// A call waits for a build here, since a container that waited would hold tokens that the build needs.
+    pub(crate) async fn await_package(&self) -> Result<(), CallError> {
+        if let Code::Package { package, .. } = &self.spec().code
+            && !self.0.package_was_ready.load(Relaxed)
+        {
+            let ready = self
+                .node()
+                .stopping
+                .run_until_cancelled(self.node().host.find_package(&**package));
+            Box::pin(ready)
+                .await
+                .ok_or(CallError::Busy(Busy::Draining))??;
+            self.0.package_was_ready.store(true, Relaxed);
+        }
+        Ok(())
     }
 
     pub(crate) fn node(&self) -> &Arc<Node> {

@@ -88,7 +88,9 @@ pub fn register(node: &Arc<Node>, image: Option<String>) -> Function {
         blueprint.argv = vec![control::INIT.to_owned(), "status".to_owned()];
         blueprint.network = Network::None;
     }
-    let spec = FunctionSpec::internal("status", image.unwrap_or_default(), limits, CALL_TIMEOUT);
+    let mut spec =
+        FunctionSpec::internal("status", image.unwrap_or_default(), limits, CALL_TIMEOUT);
+    spec.idle_timeout = CONTAINER_SERVES_FOR;
     Function::register_as(node, spec, Some(blueprint), Tokens::NONE)
 }
 

@@ -15,6 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_util::future::BoxFuture;
 use http::{HeaderMap, Response};
 use http_body::Body;
 use hyper::{body::Incoming, client::conn::http1};
@@ -52,7 +53,7 @@ pub struct Connection {
 }
 
 pub enum SendError {
-    /// Nothing listens on the socket. The function has seen nothing of the request.
+    /// Nothing serves the socket. The function has seen nothing of the request.
     NotConnected(io::Error, Box<(HeaderMap, RequestBody)>),
     Http(hyper::Error),
 }
@@ -78,50 +79,70 @@ impl Connections {
             .lock()
             .pop()
             .filter(|(_, since)| since.elapsed() < KEEP_FOR);
-        if let Some((mut connection, _)) = kept
-            && let RequestBody::Whole(bytes) = &body
-            && header_bytes(&headers) + bytes.len() <= ONE_READ
-        {
+        let Some(bytes) = body
+            .whole()
+            .filter(|bytes| header_bytes(&headers) + bytes.len() <= ONE_READ)
+        else {
+            drop(kept);
+            let mut connection = match self.connect(body.size_hint().lower()).await {
+                Ok(connection) => connection,
+                Err(error) => {
+                    return Err(SendError::NotConnected(error, Box::new((headers, body))));
+                }
+            };
+            let response = connection
+                .exchange(headers, body)
+                .await
+                .map_err(SendError::Http)?;
+            return Ok((connection, response));
+        };
+        let mut kept = kept.map(|(connection, _)| connection);
+        let error = loop {
+            let fresh = kept.is_none();
+            let mut connection = match kept.take() {
+                Some(connection) => connection,
+                None => match self.connect(bytes.len() as u64).await {
+                    Ok(connection) => connection,
+                    Err(error) => break error,
+                },
+            };
             match connection
                 .exchange(headers.clone(), RequestBody::Whole(bytes.clone()))
                 .await
             {
                 Ok(response) => return Ok((connection, response)),
-                Err(_) if connection.progress.left_unread() => {}
-                Err(error) => return Err(SendError::Http(error)),
+                Err(error) if !connection.progress.left_unread() => {
+                    return Err(SendError::Http(error));
+                }
+                Err(_) if fresh => break io::Error::other("it hung up without reading the call"),
+                Err(_) => {}
             }
-        }
-        Box::pin(self.connect_and_send(headers, body)).await
+        };
+        Err(SendError::NotConnected(
+            error,
+            Box::new((headers, RequestBody::Whole(bytes))),
+        ))
     }
 
-    async fn connect_and_send(
-        &self,
-        headers: HeaderMap,
-        body: RequestBody,
-    ) -> Result<(Connection, Response<Incoming>), SendError> {
-        let stream = match self.socket.connect().await {
-            Ok(stream) => stream,
-            Err(error) => return Err(SendError::NotConnected(error, Box::new((headers, body)))),
-        };
-        let progress = Progress::default();
-        let handshake = http1::Builder::new()
-            .title_case_headers(body.size_hint().lower() <= LONGEST_TITLE_CASE_BODY)
-            .max_buf_size(self.max_buffer)
-            .handshake(TokioIo::new(Wire {
-                stream,
+    /// Boxed, so that a call on a kept connection does not carry room for it.
+    fn connect(&self, body_bytes: u64) -> BoxFuture<'_, io::Result<Connection>> {
+        Box::pin(async move {
+            let progress = Progress::default();
+            let wire = Wire {
+                stream: self.socket.connect().await?,
                 progress: progress.clone(),
-            }));
-        let (sender, driver) = handshake.await.map_err(SendError::Http)?;
-        let mut connection = Connection {
-            sender,
-            driver: Some(Box::new(driver)),
-            progress,
-        };
-        let response = connection
-            .exchange(headers, body)
-            .await
-            .map_err(SendError::Http)?;
-        Ok((connection, response))
+            };
+            let handshake = http1::Builder::new()
+                .title_case_headers(body_bytes <= LONGEST_TITLE_CASE_BODY)
+                .max_buf_size(self.max_buffer)
+                .handshake(TokioIo::new(wire));
+            let (sender, driver) = handshake.await.map_err(io::Error::other)?;
+            Ok(Connection {
+                sender,
+                driver: Some(Box::new(driver)),
+                progress,
+            })
+        })
     }
 
     /// Keeps a connection whose reply has been read, if its request is over too.

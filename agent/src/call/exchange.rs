@@ -8,13 +8,14 @@ use http_body::Body;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::time::{Instant, sleep, timeout_at};
+use tokio_util::sync::CancellationToken;
 
 use super::{
     connection::{Connection, SendError, header_bytes},
     reply::{Caller, Withheld},
     request::{self, RequestBody},
 };
-use crate::{CallError, Config, container::Hot};
+use crate::{CallError, container::Hot, node::Node};
 
 /// A reply that ends within this size and time is sent whole: in one write, with its length, or as
 /// a proper error if it fails. Anything else is streamed.
@@ -39,8 +40,9 @@ pub async fn exchange(
     headers: HeaderMap,
     body: RequestBody,
     caller: &mut Caller,
-    config: &Config,
+    node: &Node,
 ) -> Result<Withheld, Failure> {
+    let config = &node.host.config;
     let mut patience = Patience(None);
     let sent = patience
         .wait(caller, hot.connections.send(headers, body))
@@ -75,7 +77,9 @@ pub async fn exchange(
         Err(Failure::Clean(error))
     } else {
         request::remove_framing(&mut head.headers);
-        Ok(reply.relay(head.headers, length, caller).await?)
+        Ok(reply
+            .relay(head.headers, length, caller, &node.stopping)
+            .await?)
     };
     hot.connections.keep(reply.connection);
     outcome
@@ -96,6 +100,7 @@ impl Reading {
         headers: HeaderMap,
         length: Option<u64>,
         caller: &mut Caller,
+        stopping: &CancellationToken,
     ) -> Result<Withheld, Failure> {
         let mut first = Bytes::new();
         let stream_from = Instant::now() + WHOLE_REPLY_WAIT;
@@ -113,7 +118,8 @@ impl Reading {
             if self.body.is_end_stream() {
                 return Ok(Withheld::Tail(chunk));
             }
-            caller.send(chunk).await;
+            let sent = stopping.run_until_cancelled(caller.send(chunk)).await;
+            sent.ok_or(Failure::Spoiling(CallError::Stopped))?;
         }
         Ok(Withheld::Tail(Bytes::new()))
     }

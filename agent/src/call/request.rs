@@ -37,6 +37,13 @@ impl BodyFailure {
 }
 
 impl RequestBody {
+    pub fn whole(&self) -> Option<Bytes> {
+        match self {
+            Self::Whole(bytes) => Some(bytes.clone()),
+            Self::Stream(..) => None,
+        }
+    }
+
     pub async fn read<B>(body: B) -> Result<Self, CallError>
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,

@@ -17,7 +17,7 @@ use super::{
     reply::{Caller, Withheld},
     request::{self, RequestBody},
 };
-use crate::{BoxError, CallError, Function, container::Hot, node::Slot, scheduler::Finish};
+use crate::{BoxError, Busy, CallError, Function, container::Hot, node::Slot, scheduler::Finish};
 
 /// How many hot containers a call may find dead before it fails. None of them has seen the call.
 const MOST_DEAD_CONTAINERS: usize = 16;
@@ -79,14 +79,18 @@ impl<E: CallEnd> Run<E> {
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        // A refusal must come before the body is touched, if a balancer is to try elsewhere.
-        let early = function.node().host.config.queue.non_blocking;
-        let mut slot = if early {
-            Some(self.acquire(function).await?)
+        let (mut slot, body) = if function.node().host.config.queue.non_blocking {
+            // A refusal must come before the body is touched, if a balancer is to try elsewhere.
+            let slot = self.acquire(function).await?;
+            let read = timeout(function.spec().timeout, read_body(function, body));
+            (
+                Some(slot),
+                Box::pin(read).await.map_err(|_| CallError::Timeout)??,
+            )
         } else {
-            None
+            (None, read_body(function, body).await?)
         };
-        let mut request = (headers, RequestBody::read(body).await?);
+        let mut request = (headers, body);
         let mut dead_containers = 0;
         loop {
             let mut slot = match slot.take() {
@@ -118,9 +122,16 @@ impl<E: CallEnd> Run<E> {
     }
 
     async fn acquire<'a>(&mut self, function: &'a Function) -> Result<Slot<'a>, CallError> {
+        let slot = async {
+            function
+                .await_package()
+                .await
+                .map_err(|error| (error, Vec::new()))?;
+            Slot::acquire(function).await
+        };
         let acquired = tokio::select! {
             biased;
-            acquired = Slot::acquire(function) => acquired,
+            acquired = slot => acquired,
             () = self.caller.gone() => return Err(CallError::Abandoned),
         };
         acquired.map_err(|(error, log)| {
@@ -153,7 +164,7 @@ impl<E: CallEnd> Run<E> {
             .await
             .map_err(|cause| Failure::Clean(CallError::Unrecorded(cause)))?;
 
-        let (limit, config) = (function.spec().timeout, &function.node().host.config);
+        let (limit, node) = (function.spec().timeout, function.node());
         request::stamp(&mut headers, &body, &self.id, limit);
         let body_failure = match &body {
             RequestBody::Stream(_, failure) => Some(failure.clone()),
@@ -162,11 +173,7 @@ impl<E: CallEnd> Run<E> {
         slot.finish = Finish::Spoiled;
         hot.output.begin_call(&self.id);
         let began = Instant::now();
-        let outcome = timeout(
-            limit,
-            exchange(hot, headers, body, &mut self.caller, config),
-        )
-        .await;
+        let outcome = timeout(limit, exchange(hot, headers, body, &mut self.caller, node)).await;
         self.report.ran = began.elapsed();
         let mut outcome = outcome.unwrap_or(Err(Failure::Spoiling(CallError::Timeout)));
         if let Some(error) = body_failure.and_then(|failure| failure.get()) {
@@ -186,5 +193,16 @@ impl<E: CallEnd> Run<E> {
         }
         self.report.log = hot.output.end_call(&self.id);
         outcome
+    }
+}
+
+async fn read_body<B>(function: &Function, body: B) -> Result<RequestBody, CallError>
+where
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    tokio::select! {
+        biased;
+        body = RequestBody::read(body) => body,
+        () = function.node().stopping.cancelled() => Err(CallError::Busy(Busy::Draining)),
     }
 }

@@ -11,7 +11,7 @@ use drivers::{ContainerSpec, Driver, Identity, Mount, Network};
 use iofs::ContainerDir;
 
 use super::control;
-use crate::{AgentError, Config};
+use crate::{AgentError, Config, Package, StartError};
 
 const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
 const JANITOR_TIMEOUT: Duration = Duration::from_secs(120);
@@ -59,6 +59,14 @@ impl Host {
             target: target.to_owned(),
             read_only,
         }
+    }
+
+    /// The package's directory, once it has been built and unpacked.
+    pub async fn find_package(&self, package: &dyn Package) -> Result<PathBuf, StartError> {
+        let limit = self.config.pull_timeout;
+        let late = |_| format!("it was not ready within {limit:?}");
+        let found = tokio::time::timeout(limit, package.directory()).await;
+        found.map_err(late).flatten().map_err(StartError::Package)
     }
 
     /// Removes the directory of a container that no longer exists.

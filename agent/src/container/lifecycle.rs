@@ -2,7 +2,12 @@
 //!
 //! It outlives the call that caused it, and is the only one to remove the container.
 
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use drivers::{DriverError, Network};
 use tokio::{
@@ -22,6 +27,8 @@ use crate::{
 
 /// A short init timeout is meant for functions, not for the init or an environment's runtime.
 const LEAST_TIME_TO_PARK: Duration = Duration::from_secs(30);
+/// A container that dies sooner than this after parking has failed to start, and would again.
+const PARKED_FOR_GOOD: Duration = Duration::from_secs(1);
 
 /// What the node tells a container's task.
 pub struct Orders {
@@ -118,12 +125,7 @@ impl Lifecycle {
         let warden = started.control.warden().ok();
         self.node.parked(self.key);
 
-        let function = tokio::select! {
-            biased;
-            () = started.output.closed.cancelled() => return Err(End::Blameless),
-            _ = started.exit.clone() => return Err(End::Blameless),
-            function = &mut self.orders.release => function.map_err(|_| End::Blameless)?,
-        };
+        let function = self.await_release(started).await?;
         self.furnish(&name, started, &function).await?;
         let limit = function.init_timeout.unwrap_or(host.config.init_timeout);
         let listening = async {
@@ -168,6 +170,23 @@ impl Lifecycle {
         }
     }
 
+    async fn await_release(&mut self, started: &mut Started) -> Result<Arc<FunctionSpec>, End> {
+        let parked_at = Instant::now();
+        tokio::select! {
+            biased;
+            () = started.output.closed.cancelled() => {}
+            _ = started.exit.clone() => {}
+            function = &mut self.orders.release => return function.map_err(|_| End::Blameless),
+        }
+        if parked_at.elapsed() >= PARKED_FOR_GOOD {
+            return Err(End::Blameless);
+        }
+        let failure = timeout(LEAST_TIME_TO_PARK, started.failure()).await;
+        Err(End::Failed(
+            failure.unwrap_or(StartError::Timeout(LEAST_TIME_TO_PARK)),
+        ))
+    }
+
     /// Gives a parked container what it lacks to become this function's.
     async fn furnish(
         &self,
@@ -187,15 +206,10 @@ impl Lifecycle {
             started.limits = function.limits;
         }
         if let Code::Package { package, .. } = &function.code {
-            let limit = host.config.pull_timeout;
-            let late = |_| format!("it was not ready within {limit:?}");
-            let code = timeout(limit, package.directory())
-                .await
-                .map_err(late)
-                .flatten();
+            let code = host.find_package(&**package).await?;
             started
                 .control
-                .add_package(code.map_err(StartError::Package)?)
+                .add_package(code)
                 .await
                 .map_err(StartError::directory)?;
         }

@@ -50,12 +50,7 @@ impl Scheduler {
         container.since = now;
         container.last_used = now;
         let function = self.function(owner);
-        if function.hot() == 0 {
-            // Nobody could be served during this start, so it counts against nobody's deadline.
-            for waiter in &mut function.queue {
-                waiter.deadline += now - began.max(waiter.arrived);
-            }
-        }
+        function.excuse_start(began, now);
         function.starting -= 1;
         function.available.push(key);
         function.pace.observe_start(kind, now - began);
@@ -73,6 +68,11 @@ impl Scheduler {
         // Its removal may take as long as the engine is away, and must not hold up other starts.
         container.occupies_engine = false;
         let (owner, phase, served) = (container.owner, container.phase, container.served);
+        if let (Owner::Function(function), Phase::Starting(_), began) =
+            (owner, phase, container.since)
+        {
+            self.function(function).excuse_start(began, now);
+        }
         self.remove(key, false);
         match owner {
             _ if phase == Phase::Removing || served > 0 => {}

@@ -11,7 +11,7 @@ const COLD_AFTER: Duration = Duration::from_secs(1);
 /// times the cost of a start, so that a node with room for one still does mostly useful work.
 const TURN: Duration = Duration::from_millis(500);
 
-/// The first function in the plan's order that eviction could not make room for.
+/// Of the functions that eviction could not make room for, the first with the fewest containers.
 #[derive(Clone, Copy)]
 pub(super) struct Claim {
     pub function: FunctionKey,
@@ -110,6 +110,12 @@ impl Scheduler {
                     && container.charge.covers(claim.shortfall)
             }
         };
-        fair && !claimant.queue.is_empty() && container.charge.eases(claim.shortfall)
+        // Those that are already on their way out get a turn each to finish, before another joins them.
+        let patience = TURN * function.closing as u32;
+        let overdue = claimant
+            .queue
+            .front()
+            .is_some_and(|waiter| now - waiter.arrived >= patience);
+        fair && overdue && container.charge.eases(claim.shortfall)
     }
 }

@@ -37,8 +37,13 @@ impl Scheduler {
                 continue;
             }
             let count = self.launches_for_calls(key, now);
-            if let Some(shortfall) = self.grow(key, count, &mut promised, now) {
-                self.claim.get_or_insert(Claim {
+            let share = |scheduler: &Self, key| scheduler.functions[&key].members.len();
+            if let Some(shortfall) = self.grow(key, count, &mut promised, now)
+                && self
+                    .claim
+                    .is_none_or(|claim| share(self, key) < share(self, claim.function))
+            {
+                self.claim = Some(Claim {
                     function: key,
                     shortfall,
                 });

@@ -68,6 +68,15 @@ impl Function {
         self.members.len() - self.starting
     }
 
+    /// If nobody could be served during a start that has now ended, it counts against no deadline.
+    pub fn excuse_start(&mut self, began: Instant, now: Instant) {
+        if self.hot() == 0 {
+            for waiter in &mut self.queue {
+                waiter.deadline += now - began.max(waiter.arrived);
+            }
+        }
+    }
+
     /// How many containers it would take to give every waiting call a slot.
     pub fn demand(&self) -> usize {
         self.queue.len().div_ceil(self.policy.concurrency)

@@ -173,8 +173,9 @@ fn a_busy_function_does_not_starve_another_nor_small_ones_a_large_one() {
 fn two_busy_functions_share_a_full_node_without_churn() {
     let mut world = world(512);
     let functions = [(); 2].map(|()| world.register(policy(128)));
-    for function in functions {
-        world.load(function, 20, ms(50), ms(20_000));
+    // The first always has the oldest waiting call.
+    for (function, callers) in functions.into_iter().zip([400, 4]) {
+        world.load(function, callers, ms(50), ms(20_000));
         world.pass(ms(2000));
     }
     world.pass(ms(10_000));
@@ -322,4 +323,42 @@ fn a_standby_that_kept_failing_returns_once_its_function_starts() {
     world.faults = 0.0;
     warm(&mut world, function);
     assert_eq!(world.count(Parked), 1);
+}
+
+#[test]
+fn a_slow_start_that_fails_counts_against_no_deadline() {
+    let mut settings = settings(128);
+    settings.queue.timeout = ms(150);
+    let mut world = World::new(settings, 0);
+    let function = world.register(policy(128));
+    let [first, second] = [(); 2].map(|()| world.call(function, ms(1)));
+    world.pass(ms(190));
+    let container = world.containers()[0];
+    world.tell(|scheduler, now| scheduler.failed(container, now));
+    world.pass(ms(1000));
+    assert_eq!(
+        world.outcome(first),
+        Some(Outcome::Refused(Refusal::StartFailed(function)))
+    );
+    assert_eq!(grant(&world, second).start, StartKind::Cold);
+}
+
+#[test]
+fn one_claim_closes_one_concurrent_container() {
+    let mut world = world(512);
+    let busy = world.register(Policy {
+        concurrency: 4,
+        min_containers: 4,
+        ..policy(128)
+    });
+    world.pass(ms(1000));
+    for _ in 0..16 {
+        world.load(busy, 1, ms(200), ms(5000));
+        world.pass(ms(13));
+    }
+    let other = world.register(policy(128));
+    let call = world.call(other, ms(5000));
+    world.pass(ms(1000));
+    assert_eq!(grant(&world, call).start, StartKind::Cold);
+    assert_eq!(world.created, 5);
 }
