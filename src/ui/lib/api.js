@@ -6,6 +6,8 @@
 /** Relative, so that a proxy may serve the server under a prefix. */
 const ROOT = new URL("..", document.baseURI);
 const TIMEOUT_MS = 20_000;
+/** On the node itself, Chromium drops waiting requests as containers change the host's network. */
+const RETRY_PAUSES_MS = [100, 400, 1000];
 
 let token = "";
 
@@ -46,14 +48,20 @@ export async function request(method, path, { query = {}, body } = {}) {
   const presented = token;
   const deadline = new AbortController();
   setTimeout(() => deadline.abort(), TIMEOUT_MS);
-  const response = await fetch(url, {
-    method,
-    headers: presented ? { Authorization: `Bearer ${presented}` } : {},
-    body: body && JSON.stringify(body),
-    cache: "no-store",
-    redirect: "error",
-    signal: deadline.signal,
-  }).catch(() => {
+  const send = () =>
+    fetch(url, {
+      method,
+      headers: presented ? { Authorization: `Bearer ${presented}` } : {},
+      body: body && JSON.stringify(body),
+      cache: "no-store",
+      redirect: "error",
+      signal: deadline.signal,
+    });
+  let sent = send();
+  for (const pause of method === "GET" ? RETRY_PAUSES_MS : []) {
+    sent = sent.catch(() => new Promise((resolve) => setTimeout(resolve, pause)).then(send));
+  }
+  const response = await sent.catch(() => {
     throw new ApiError(0, "The server did not answer.");
   });
   if (response.ok) return response;

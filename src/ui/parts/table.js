@@ -74,7 +74,10 @@ export class PagedTable {
   #show(trail, { politely }) {
     const load = ++this.#loads;
     return this.#trouble.report(async () => {
-      const page = await this.#listing.load(trail.at(-1));
+      const page = await this.#listing.load(trail.at(-1)).catch((error) => {
+        this.#empty.hidden = true;
+        throw error;
+      });
       // A polite load may be dropped below, so it must not displace one that the user asked for.
       const superseded = politely ? load !== this.#loads : trail !== this.#trail;
       if (superseded || (politely && isInUse(this.#rows))) return;

@@ -11,6 +11,12 @@ use crate::support::*;
 const FOCUS_NAME: &str = "(e => e === document.body ? '' : e.getAttribute('aria-label') \
     ?? (e.labels?.[0]?.firstChild ?? e).textContent)(document.activeElement)";
 
+/// Chromium drops its waiting requests whenever the host gains or loses an address, which happens
+/// as containers come and go.
+fn is_network_change(event: &Value) -> bool {
+    event.to_string().contains("ERR_NETWORK_CHANGED")
+}
+
 pub struct Browser {
     devtools: DevTools,
     tab: Value,
@@ -41,8 +47,22 @@ impl Browser {
         (self.devtools.send(Some(&self.session), method, params)).await
     }
 
+    /// Loads a page, and again for as long as a change of network cuts the load short.
     pub async fn open(&mut self, url: &str) {
-        self.send("Page.navigate", json!({"url": url})).await;
+        eventually("a whole load of the page", async || {
+            let earlier = self.devtools.events.len();
+            self.send("Page.navigate", json!({"url": url})).await;
+            self.until("document.readyState === 'complete'").await;
+            let cut = self.devtools.events[earlier..]
+                .iter()
+                .any(is_network_change);
+            if cut {
+                self.send("Page.navigate", json!({"url": "about:blank"}))
+                    .await;
+            }
+            !cut
+        })
+        .await;
     }
 
     pub async fn resize(&mut self, width: u32, height: u32) {
@@ -181,7 +201,7 @@ impl Browser {
     pub fn complaints(&self) -> Vec<Value> {
         let is_complaint = |event: &&Value| match event["method"].as_str() {
             Some("Runtime.exceptionThrown" | "Runtime.consoleAPICalled") => true,
-            Some("Log.entryAdded") => {
+            Some("Log.entryAdded") if !is_network_change(event) => {
                 let entry = &event["params"]["entry"];
                 let is_own_file = entry["url"]
                     .as_str()

@@ -26,7 +26,7 @@ impl Walk {
 
         self.browser.choose("Lock").await;
         self.present_the_token().await;
-        self.browser.send("Page.reload", json!({})).await;
+        self.browser.open(&self.server.url("/ui/")).await;
         self.present_the_token().await;
     }
 
