@@ -69,7 +69,7 @@ impl Catalog {
             let EnvironmentEntry { environment, pool } = catalog.environment(id)?;
             let name = environment.name.clone();
             let uses = |settings: &Settings| settings.environment.as_ref() == Some(&name);
-            catalog.0.state.read().require_unused("Environment", uses)?;
+            catalog.require_unused("Environment", uses).await?;
             let delete =
                 catalog.persist(move |db| packages::delete_environment(db, &environment.name));
             delete.await?;
@@ -84,6 +84,36 @@ impl Catalog {
         })
         .await?;
         self.0.shelf.sweep().await;
+        Ok(())
+    }
+
+    /// Refuses if a revision that `uses` the thing is a function's latest, or is named by a trigger
+    /// or a queued call.
+    pub(super) async fn require_unused(
+        &self,
+        thing: &str,
+        uses: impl Fn(&Settings) -> bool,
+    ) -> Result<(), HttpError> {
+        let users = self.0.state.read().functions_that(&uses);
+        for id in users {
+            let mut live = self.queued_revisions(id).await?;
+            let state = self.0.state.read();
+            let entry = state.function(id)?;
+            let function = &entry.function;
+            live.extend(entry.pinned_revisions());
+            live.insert(function.latest().number);
+            let mut live = live
+                .iter()
+                .filter_map(|number| function.revisions.get(number));
+            if let Some(revision) = live.find(|revision| uses(&revision.settings)) {
+                let app = &state.app(function.app_id)?.app.name;
+                let message = format!(
+                    "{thing} is in use by revision {} of function {app}/{}",
+                    revision.number, function.name
+                );
+                return Err(HttpError::new(StatusCode::CONFLICT, message));
+            }
+        }
         Ok(())
     }
 
@@ -163,30 +193,5 @@ impl State {
             .filter(|function| function.revisions.values().any(|r| matches(&r.settings)))
             .map(|function| function.id)
             .collect()
-    }
-
-    /// Refuses if a function's latest revision `uses` the thing, or one that a trigger names does.
-    pub(super) fn require_unused(
-        &self,
-        thing: &str,
-        uses: impl Fn(&Settings) -> bool,
-    ) -> Result<(), HttpError> {
-        for entry in self.functions.values() {
-            let function = &entry.function;
-            let mut live = entry.pinned_revisions();
-            live.insert(function.latest().number);
-            let mut live = live
-                .iter()
-                .filter_map(|number| function.revisions.get(number));
-            if let Some(revision) = live.find(|revision| uses(&revision.settings)) {
-                let app = &self.app(function.app_id)?.app.name;
-                let message = format!(
-                    "{thing} is in use by revision {} of function {app}/{}",
-                    revision.number, function.name
-                );
-                return Err(HttpError::new(StatusCode::CONFLICT, message));
-            }
-        }
-        Ok(())
     }
 }

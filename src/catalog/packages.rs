@@ -104,7 +104,7 @@ impl Catalog {
         self.change(async move |catalog| {
             catalog.package(id)?;
             let uses = |settings: &Settings| settings.package == Some(id);
-            catalog.0.state.read().require_unused("Package", uses)?;
+            catalog.require_unused("Package", uses).await?;
             catalog
                 .persist(move |db| packages::delete_package(db, id))
                 .await?;

@@ -10,11 +10,11 @@ use std::{
 
 use flate2::bufread::GzDecoder;
 use tar::EntryType;
-use zip::ZipArchive;
+use zip::{ZipArchive, unstable::read::ZipIterable};
 
 use super::{
     Limits, PackageError, invalid,
-    tree::{Entry, MAX_PATH_BYTES, Tree, corrupt},
+    tree::{Budget, Entry, MAX_PATH_BYTES, Tree, corrupt},
 };
 
 /// The most that a tar may hold between one file's data and the next. The reader keeps long names
@@ -57,7 +57,7 @@ pub fn unpack(
             let (data, executable) = (&mut reader, true);
             tree.add(name.as_bytes(), Entry::File { data, executable })?;
         }
-        (None, Some(Format::Zip)) => unzip(reader, &mut tree)?,
+        (None, Some(Format::Zip)) => unzip(reader, &mut tree, limits)?,
         (None, Some(Format::TarGz)) => untar(Gunzip(Some(GzDecoder::new(reader))), &mut tree)?,
         (None, Some(Format::Tar)) => untar(reader, &mut tree)?,
         (None, None) => return Err(corrupt("it is neither a zip nor a tar")),
@@ -65,8 +65,17 @@ pub fn unpack(
     tree.finish()
 }
 
-fn unzip(reader: impl Read + Seek, tree: &mut Tree) -> Result<(), PackageError> {
+fn unzip(
+    mut reader: impl Read + Seek,
+    tree: &mut Tree,
+    limits: Limits,
+) -> Result<(), PackageError> {
     const TYPE: u32 = 0o170_000;
+    // Counted first, since opening the archive loads an index of all its entries.
+    let listed = ZipIterable::try_new(&mut reader, Default::default())
+        .map_err(corrupt)?
+        .len();
+    Budget::new(limits).count_files(listed as u64)?;
     let mut archive = ZipArchive::new(reader).map_err(corrupt)?;
     if archive.has_duplicate_names() {
         return Err(invalid!("a name is in the archive twice"));

@@ -41,7 +41,7 @@ struct Shared {
     /// What is half written or half removed.
     scratch: PathBuf,
     held: Mutex<HashMap<Content, Weak<Files>>>,
-    unpacks: Semaphore,
+    unpacks: Arc<Semaphore>,
 }
 
 /// One package's files. They are not swept while this exists.
@@ -80,7 +80,7 @@ impl Shelf {
             trees,
             scratch,
             held: Mutex::default(),
-            unpacks: Semaphore::new(MAX_CONCURRENT_UNPACKS),
+            unpacks: Arc::new(Semaphore::new(MAX_CONCURRENT_UNPACKS)),
         })))
     }
 
@@ -146,9 +146,14 @@ impl Shelf {
         &self,
         work: impl FnOnce(&Self) -> Result<T, PackageError> + Send + 'static,
     ) -> Result<T, PackageError> {
-        let _turn = self.0.unpacks.acquire().await;
+        let turn = self.0.unpacks.clone().acquire_owned().await;
         let shelf = self.clone();
-        blocking(move || work(&shelf)).await
+        blocking(move || {
+            // The work goes on even if its caller leaves.
+            let _turn = turn;
+            work(&shelf)
+        })
+        .await
     }
 
     /// Unpacks the file, which checks it, and then keeps it for good. Blocks.

@@ -40,7 +40,11 @@ impl Budget {
     }
 
     pub fn count_file(&mut self) -> Result<(), PackageError> {
-        self.files += 1;
+        self.count_files(1)
+    }
+
+    pub fn count_files(&mut self, count: u64) -> Result<(), PackageError> {
+        self.files = self.files.saturating_add(count);
         match self.limits.max_files {
             max if self.files > max => Err(invalid!(
                 "it has more than {max} files (FN_MAX_PACKAGE_FILES)"
