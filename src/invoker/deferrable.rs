@@ -12,10 +12,15 @@ pub fn is_refusal(error: &CallError) -> bool {
         error,
         CallError::Busy(_)
             | CallError::Stopped
-            | CallError::Start(StartError::Engine {
-                cause: DriverError::Unreachable(_),
-                ..
-            })
+            | CallError::Start(
+                StartError::Engine {
+                    cause: DriverError::Unreachable(_),
+                    ..
+                } | StartError::Pull {
+                    cause: DriverError::Unreachable(_),
+                    ..
+                }
+            )
     )
 }
 

@@ -44,6 +44,10 @@ fn start_status(error: &StartError) -> StatusCode {
         StartError::Engine {
             cause: DriverError::Unreachable(_),
             ..
+        }
+        | StartError::Pull {
+            cause: DriverError::Unreachable(_),
+            ..
         } => StatusCode::SERVICE_UNAVAILABLE,
         StartError::Engine { .. } | StartError::Directory(_) => StatusCode::INTERNAL_SERVER_ERROR,
         StartError::Pull { .. }

@@ -27,24 +27,16 @@ impl Recorder {
         kind: CallKind,
         on_running: Option<oneshot::Sender<()>>,
     ) -> Self {
+        let target = &invocation.target;
         let call = Call {
-            id: invocation.id,
-            app_id: invocation.target.app_id,
-            fn_id: invocation.target.fn_id,
-            revision: invocation.target.revision,
             trigger_id: invocation.trigger_id,
-            kind,
-            status: CallStatus::Running,
-            error: None,
-            created_at: Time(invocation.id.unix_millis() as i64),
-            started_at: None,
-            completed_at: None,
-            start: None,
-            queue_us: 0,
-            startup_us: 0,
-            run_us: 0,
-            peak_memory_bytes: None,
-            cpu_us: None,
+            ..Call::new(
+                invocation.id,
+                target.app_id,
+                target.fn_id,
+                target.revision,
+                kind,
+            )
         };
         let watch = CallWatch::begin(&invocation.target, &mut invocation.headers);
         Self {

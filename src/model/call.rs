@@ -44,6 +44,31 @@ pub struct Call {
     pub cpu_us: Option<u64>,
 }
 
+impl Call {
+    /// The record of a call that has just arrived.
+    pub fn new(id: Id, app_id: Id, fn_id: Id, revision: u32, kind: CallKind) -> Self {
+        Self {
+            id,
+            app_id,
+            fn_id,
+            revision,
+            trigger_id: None,
+            kind,
+            status: CallStatus::Running,
+            error: None,
+            created_at: Time(id.unix_millis().cast_signed()),
+            started_at: None,
+            completed_at: None,
+            start: None,
+            queue_us: 0,
+            startup_us: 0,
+            run_us: 0,
+            peak_memory_bytes: None,
+            cpu_us: None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CallKind {

@@ -71,23 +71,9 @@ impl AsyncCall {
     pub fn record(&self, status: CallStatus) -> Call {
         let id = self.attempt_id();
         Call {
-            id,
-            app_id: self.app_id,
-            fn_id: self.fn_id,
-            revision: self.revision,
-            trigger_id: None,
-            kind: CallKind::Async,
             status,
             error: self.error.clone(),
-            created_at: Time(id.unix_millis().cast_signed()),
-            started_at: None,
-            completed_at: None,
-            start: None,
-            queue_us: 0,
-            startup_us: 0,
-            run_us: 0,
-            peak_memory_bytes: None,
-            cpu_us: None,
+            ..Call::new(id, self.app_id, self.fn_id, self.revision, CallKind::Async)
         }
     }
 

@@ -57,23 +57,10 @@ fn call_at(millis: i64) -> Call {
 fn call_with(id: Id) -> Call {
     let created_at = Time(id.unix_millis().cast_signed());
     Call {
-        id,
-        app_id: app(),
-        fn_id: function(),
-        revision: 1,
-        trigger_id: None,
-        kind: CallKind::Sync,
         status: CallStatus::Success,
-        error: None,
         created_at,
-        started_at: None,
         completed_at: Some(created_at),
-        start: None,
-        queue_us: 0,
-        startup_us: 0,
-        run_us: 0,
-        peak_memory_bytes: None,
-        cpu_us: None,
+        ..Call::new(id, app(), function(), 1, CallKind::Sync)
     }
 }
 

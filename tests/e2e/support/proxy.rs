@@ -1,10 +1,5 @@
 //! A proxy in front of Docker's socket, which a test can cut.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
-};
-
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
@@ -27,7 +22,6 @@ enum Link {
 pub struct DockerProxy {
     directory: TempDir,
     link: watch::Sender<Link>,
-    sent: Arc<AtomicUsize>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -36,12 +30,10 @@ impl DockerProxy {
         let directory = tempfile::tempdir().unwrap();
         let listener = UnixListener::bind(directory.path().join("docker.sock")).unwrap();
         let (link, watcher) = watch::channel(Link::Up);
-        let sent = Arc::<AtomicUsize>::default();
-        let task = tokio::spawn(accept(listener, watcher, sent.clone()));
+        let task = tokio::spawn(accept(listener, watcher));
         Self {
             directory,
             link,
-            sent,
             _task: AbortOnDropHandle::new(task),
         }
     }
@@ -63,29 +55,24 @@ impl DockerProxy {
     pub fn restore(&self) {
         self.link.send_replace(Link::Up);
     }
-
-    /// How many bytes have been sent to Docker.
-    pub fn bytes_sent(&self) -> usize {
-        self.sent.load(Relaxed)
-    }
 }
 
-async fn accept(listener: UnixListener, link: watch::Receiver<Link>, sent: Arc<AtomicUsize>) {
+async fn accept(listener: UnixListener, link: watch::Receiver<Link>) {
     let mut connections = JoinSet::new();
     while let Ok((client, _)) = listener.accept().await {
-        connections.spawn(relay(client, link.clone(), sent.clone()));
+        connections.spawn(relay(client, link.clone()));
         while connections.try_join_next().is_some() {}
     }
 }
 
-async fn relay(mut client: UnixStream, link: watch::Receiver<Link>, sent: Arc<AtomicUsize>) {
+async fn relay(mut client: UnixStream, link: watch::Receiver<Link>) {
     let mut daemon = UnixStream::connect(docker_socket()).await.unwrap();
     let ((from_client, to_client), (from_daemon, to_daemon)) = (client.split(), daemon.split());
-    let (mut cut, received) = (link.clone(), AtomicUsize::default());
+    let mut cut = link.clone();
     tokio::select! {
         _ = cut.wait_for(|link| *link == Link::Cut) => {}
-        _ = pump(from_client, to_daemon, link.clone(), &sent) => {}
-        _ = pump(from_daemon, to_client, link, &received) => {}
+        _ = pump(from_client, to_daemon, link.clone()) => {}
+        _ = pump(from_daemon, to_client, link) => {}
     }
 }
 
@@ -93,13 +80,11 @@ async fn pump(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     mut link: watch::Receiver<Link>,
-    count: &AtomicUsize,
 ) -> Option<()> {
     let mut buffer = vec![0; 16 * 1024];
     loop {
         let read = from.read(&mut buffer).await.ok().filter(|read| *read > 0)?;
         link.wait_for(|link| *link == Link::Up).await.ok()?;
         to.write_all(&buffer[..read]).await.ok()?;
-        count.fetch_add(read, Relaxed);
     }
 }
