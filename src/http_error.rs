@@ -19,6 +19,10 @@ pub struct HttpError {
     allow: Option<HeaderValue>,
 }
 
+/// Marks a response as the server's own 503, which promises that no function ran.
+#[derive(Clone, Copy)]
+pub struct NotRun;
+
 /// The body of an error reply.
 #[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct ErrorBody {
@@ -81,6 +85,7 @@ impl IntoResponse for HttpError {
             response
                 .headers_mut()
                 .insert(header::RETRY_AFTER, RETRY_AFTER);
+            response.extensions_mut().insert(NotRun);
         }
         if let Some(allow) = self.allow {
             response.headers_mut().insert(header::ALLOW, allow);

@@ -35,6 +35,8 @@ pub struct Protocol {
     patience: Patience,
     proxies: TrustedProxies,
     routes: Routes,
+    /// How long they are still served once the server is told to stop.
+    pub shutdown_delay: Duration,
 }
 
 impl Protocol {
@@ -55,6 +57,7 @@ impl Protocol {
             patience,
             proxies: settings.trusted_proxies.clone().unwrap_or_default(),
             routes,
+            shutdown_delay: settings.shutdown_delay,
         }
     }
 

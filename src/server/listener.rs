@@ -66,7 +66,7 @@ pub fn make_room_for(wanted: usize) -> usize {
 }
 
 pub struct Connections {
-    closing: CancellationToken,
+    stopping: CancellationToken,
     cut: CancellationToken,
     /// The one task that owns them all.
     owner: TaskTracker,
@@ -74,29 +74,38 @@ pub struct Connections {
 
 impl Connections {
     pub fn accept(listener: TcpListener, protocol: Protocol, limit: usize) -> Self {
-        let (closing, cut) = (CancellationToken::new(), CancellationToken::new());
+        let (stopping, cut) = (CancellationToken::new(), CancellationToken::new());
         let owner = TaskTracker::new();
         owner.spawn({
-            let (closing, cut) = (closing.clone(), cut.clone());
+            let (stopping, cut) = (stopping.clone(), cut.clone());
             async move {
-                let mut open = JoinSet::new();
+                let (mut open, closing) = (JoinSet::new(), CancellationToken::new());
+                let delay = protocol.shutdown_delay;
                 let accepting = accept(listener, Arc::new(protocol), limit, &mut open, &closing);
-                closing.run_until_cancelled(accepting).await;
+                let time_is_up = async {
+                    stopping.cancelled().await;
+                    cut.run_until_cancelled(sleep(delay)).await;
+                };
+                tokio::select! {
+                    () = accepting => {}
+                    () = time_is_up => closing.cancel(),
+                }
                 while let Some(Some(_)) = cut.run_until_cancelled(open.join_next()).await {}
                 open.shutdown().await;
             }
         });
         owner.close();
         Self {
-            closing,
+            stopping,
             cut,
             owner,
         }
     }
 
-    /// Stops accepting, and waits for each connection to finish the request that it is serving.
+    /// Stops accepting after the shutdown delay, and waits for each connection to finish the request
+    /// that it is serving.
     pub async fn close(&self) {
-        self.closing.cancel();
+        self.stopping.cancel();
         self.owner.wait().await;
     }
 

@@ -8,7 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures_util::FutureExt;
-use http::{HeaderValue, Request, StatusCode, header};
+use http::{HeaderName, HeaderValue, Request, StatusCode, header};
 use http_body::Body as _;
 use hyper::body::Incoming;
 use tower::ServiceExt;
@@ -21,8 +21,12 @@ use super::{
 };
 use crate::{
     gateway::{Gateway, Peer},
-    http_error::HttpError,
+    http_error::{HttpError, NotRun},
 };
+
+/// From a balancer that sends a call elsewhere when it sees a 503.
+const ESCAPE_503: HeaderName = HeaderName::from_static("fn-escape-503");
+const ESCAPED_STATUS: HeaderName = HeaderName::from_static("fn-escaped-status");
 
 pub struct Routes {
     pub gateway: Gateway,
@@ -62,7 +66,7 @@ impl Routes {
         Ok(response.map(|body| Reply { body, _busy: busy }))
     }
 
-    async fn route(&self, request: Request<Body>, peer: Peer) -> Response {
+    async fn route(&self, mut request: Request<Body>, peer: Peer) -> Response {
         let (declared, max) = (request.body().size_hint().lower(), self.limits.max_bytes);
         if declared > max {
             let message =
@@ -70,7 +74,12 @@ impl Routes {
             HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, message).into_response()
         } else if Gateway::handles(request.uri().path()) {
             // Calls skip the router, whose matching and boxing they do not need.
-            self.gateway.handle(request, peer).await
+            let is_balanced = request.headers_mut().remove(ESCAPE_503).is_some();
+            let mut response = self.gateway.handle(request, peer).await;
+            if is_balanced {
+                escape_503(&mut response);
+            }
+            response
         } else {
             self.manage(request).await
         }
@@ -84,6 +93,17 @@ impl Routes {
             }
             Err(refusal) => refusal.into_response(),
         }
+    }
+}
+
+/// Keeps a function's own 503 from passing for a refusal. The balancer puts the status back.
+fn escape_503(response: &mut Response) {
+    let status = response.status();
+    if status == StatusCode::SERVICE_UNAVAILABLE && response.extensions().get::<NotRun>().is_none()
+    {
+        *response.status_mut() = StatusCode::BAD_GATEWAY;
+        let escaped = status.as_u16().into();
+        response.headers_mut().insert(ESCAPED_STATUS, escaped);
     }
 }
 

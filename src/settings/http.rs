@@ -7,7 +7,7 @@ use std::{
 
 use url::Url;
 
-use super::values::{positive, time_limit, unless_zero};
+use super::values::{duration, positive, time_limit, unless_zero};
 use crate::gateway::TrustedProxies;
 
 const DEFAULT_HEADER_BYTES: usize = 1 << 20;
@@ -69,6 +69,12 @@ pub struct Http {
     #[arg(long, env = "FN_HTTP_IDLE_TIMEOUT", value_name = "DURATION")]
     #[arg(default_value = "120s", value_parser = time_limit)]
     pub http_idle_timeout: Duration,
+
+    /// How long the port stays open after SIGTERM, answering calls and `/status` with 503, so that a
+    /// balancer can move calls away and lose none. It counts towards `FN_SHUTDOWN_TIMEOUT`.
+    #[arg(long, env = "FN_SHUTDOWN_DELAY", value_name = "DURATION")]
+    #[arg(default_value = "0s", value_parser = duration)]
+    pub shutdown_delay: Duration,
 }
 
 impl Http {

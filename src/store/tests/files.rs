@@ -112,7 +112,10 @@ async fn a_backup_taken_under_load_restores() {
     let before = call();
     record_all(&store, std::slice::from_ref(&before), b"kept").await;
     let restored = tempfile::tempdir().unwrap();
-    let (from, to) = (config(directory.path()).path, config(restored.path()).path);
+    let (from, to) = (
+        config(directory.path()).path,
+        restored.path().join("all.tar"),
+    );
 
     let copying = tokio::task::spawn_blocking({
         let (from, to) = (from.clone(), to.clone());
@@ -128,6 +131,8 @@ async fn a_backup_taken_under_load_restores() {
     assert_eq!((contents(restored.path()).len(), mode(&to)), (1, 0o600));
     assert!(matches!(backup(&from, &to), Err(BackupError::Exists(_))));
 
+    let mut archive = tar::Archive::new(fs::File::open(to).unwrap());
+    archive.unpack(restored.path()).unwrap();
     let copy = Store::open(config(restored.path())).unwrap();
     assert_eq!(log(&copy, before.id).await.unwrap(), b"kept");
     assert_eq!(count(&copy, "calls").await, count(&copy, "call_logs").await);
