@@ -33,7 +33,56 @@ services:
     volumes:
       - nats:/data
 
+  # Three nodes behind HAProxy. See docs/several-nodes.md.
+  balancer:
+    profiles: [cluster]
+    image: ${HAPROXY_IMAGE:-haproxy:lts}
+    depends_on: [node1, node2, node3]
+    ports:
+      - 127.0.0.1:${BALANCER_PORT:-8090}:8090
+    environment:
+      BALANCER_ADDRESS: ":8090"
+    volumes:
+      - ./deploy/haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro
+    security_opt:
+      - label=disable
+
+  node1: &node
+    profiles: [cluster]
+    image: ${FNSERVER_IMAGE:-fnserver/server}
+    environment: &node-settings
+      FN_API_TOKEN: ${FN_API_TOKEN:-}
+      # A node's own port is not published.
+      FN_ALLOW_ANONYMOUS: "true"
+      FN_APPLY: /apps
+      FN_ENABLE_NB_RESOURCE_TRACKER: "true"
+      FN_SHUTDOWN_DELAY: 5s
+      # The three share one machine.
+      FN_MAX_TOTAL_MEMORY_BYTES: ${NODE_MEMORY_BYTES:-1073741824}
+    volumes:
+      - &socket ${DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock
+      - &apps ${FN_APPLY:-./examples}:/apps:ro
+      - node1:/app/data
+      - iofs:/iofs
+    security_opt:
+      - label=disable
+    stop_grace_period: 60s
+
+  node2: &node-without-timers
+    <<: *node
+    environment:
+      <<: *node-settings
+      FN_DISABLE_TIMERS: "true"
+    volumes: [*socket, *apps, "node2:/app/data", "iofs:/iofs"]
+
+  node3:
+    <<: *node-without-timers
+    volumes: [*socket, *apps, "node3:/app/data", "iofs:/iofs"]
+
 volumes:
   data:
   iofs:
   nats:
+  node1:
+  node2:
+  node3:

@@ -1,0 +1,71 @@
+"""Hooks for schemathesis. They keep the server on loopback, and lead requests to real objects."""
+
+import itertools
+import json
+import os
+from typing import Any
+
+import schemathesis  # type: ignore[import-not-found]
+
+MOCK = os.environ["MOCK_ADDRESS"]
+# The id of one object in each list, by the list's path.
+EXISTING: dict[str, str] = json.loads(os.environ["EXISTING_IDS"])
+
+# Every field that could make the server or Docker connect somewhere.
+OVERRIDES = {
+    "url": f"http://{MOCK}/package",
+    "syslog_url": f"tcp://{MOCK}",
+    "image": f"{MOCK}/absent:1",
+    "builder_image": f"{MOCK}/absent:1",
+    "pull_policy": "never",
+}
+LISTS = {
+    "app_id": "/v2/apps",
+    "call_id": "/v2/calls",
+    "environment_id": "/v2/environments",
+    "fn_id": "/v2/fns",
+    "package_id": "/v2/packages",
+    "trigger_id": "/v2/triggers",
+}
+TURNS = itertools.cycle([True, True, False])
+
+
+def confined(value: Any, field: str = "") -> Any:
+    if isinstance(value, dict):
+        # The server reads a field's name in any case.
+        return {name: confined(inner, str(name).casefold()) for name, inner in value.items()}
+    if isinstance(value, list):
+        # It would also read an object's fields from a list, by their order.
+        is_fields = field in ("deployment", "source")
+        return [] if is_fields else [confined(inner, field) for inner in value]
+    return OVERRIDES.get(field, value) if isinstance(value, str) and value else value
+
+
+def confined_body(body: Any) -> Any:
+    if not isinstance(body, bytes):
+        return confined(body)
+    try:
+        return json.dumps(confined(json.loads(body))).encode()
+    except ValueError:
+        return body
+
+
+def name_real_objects(case: Any) -> None:
+    for fields in (case.path_parameters, case.query, case.body):
+        if not isinstance(fields, dict):
+            continue
+        for name in fields.keys() & LISTS.keys():
+            is_async = name == "call_id" and case.path.startswith("/v2/async")
+            fields[name] = EXISTING["/v2/async" if is_async else LISTS[name]]
+        if "environment" in fields:
+            fields["environment"] = "shell"
+
+
+def before_call(_context: Any, case: Any, _options: Any) -> None:
+    case.body = confined_body(case.body)
+    # Other operations still need them.
+    if case.method.upper() != "DELETE" and next(TURNS):
+        name_real_objects(case)
+
+
+schemathesis.hook(before_call)
