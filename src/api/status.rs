@@ -27,9 +27,9 @@ struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    memory: Option<Share>,
+    memory: Option<Usage>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    cpu: Option<Share>,
+    cpu: Option<Usage>,
     #[serde(skip_serializing_if = "Option::is_none")]
     calls: Option<CallCounts>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,7 +38,7 @@ struct Status {
 
 /// Bytes of memory, or millicpus.
 #[derive(Serialize, ToSchema)]
-struct Share {
+struct Usage {
     used: u64,
     total: u64,
 }
@@ -51,8 +51,8 @@ struct CallCounts {
 
 #[derive(Serialize, ToSchema)]
 struct Containers {
-    memory: Share,
-    cpu: Share,
+    memory: Usage,
+    cpu: Usage,
     calls: CallCounts,
     items: Vec<Container>,
 }
@@ -147,11 +147,11 @@ impl From<Snapshot> for Containers {
             served: container.served_calls,
         });
         Self {
-            memory: Share {
+            memory: Usage {
                 used: node.used.memory_bytes,
                 total: node.total.memory_bytes,
             },
-            cpu: Share {
+            cpu: Usage {
                 used: node.used.millicpus,
                 total: node.total.millicpus,
             },

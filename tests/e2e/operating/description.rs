@@ -39,6 +39,7 @@ async fn generated_requests_get_no_500_and_replies_match_the_description() {
         }
     }
 
+    // The `coverage` and `stateful` phases are left out to bound the time.
     let mut schemathesis = Command::new(tool("schemathesis").await);
     schemathesis
         .args(["run", &server.url("/openapi.json"), "--checks", CHECKS])

@@ -27,6 +27,7 @@ LISTS = {
     "package_id": "/v2/packages",
     "trigger_id": "/v2/triggers",
 }
+ABSENT_ID = "0" * 26
 TURNS = itertools.cycle([True, True, False])
 
 
@@ -61,10 +62,18 @@ def name_real_objects(case: Any) -> None:
             fields["environment"] = "shell"
 
 
+def spare_real_objects(case: Any) -> None:
+    """Other operations still need what the server began with. Ids sort by age."""
+    for name, value in dict(case.path_parameters or {}).items():
+        if len(str(value)) == len(ABSENT_ID) and str(value) <= max(EXISTING.values()):
+            case.path_parameters[name] = ABSENT_ID
+
+
 def before_call(_context: Any, case: Any, _options: Any) -> None:
     case.body = confined_body(case.body)
-    # Other operations still need them.
-    if case.method.upper() != "DELETE" and next(TURNS):
+    if case.method.upper() == "DELETE":
+        spare_real_objects(case)
+    elif next(TURNS):
         name_real_objects(case)
 
 

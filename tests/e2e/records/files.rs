@@ -73,8 +73,10 @@ async fn a_second_server_is_refused_the_directory_but_runs_on_a_backup() {
     assert_contains(said, "another fnserver is using the data directory");
 
     let mut restored = Server::builder().prepare();
-    fs::create_dir(restored.database().parent().unwrap()).unwrap();
-    fnserver::store::backup(&server.database(), &restored.database()).unwrap();
+    let backup = restored.home().join("backup.tar");
+    fnserver::store::backup(&server.database(), &backup).unwrap();
+    let mut archive = tar::Archive::new(fs::File::open(backup).unwrap());
+    archive.unpack(restored.home().join("data")).unwrap();
     restored.start_again().await;
     let log = restored.call_log(&function, reply.call_id()).await;
     assert_eq!(log, "backed up\n");
