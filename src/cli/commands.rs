@@ -115,10 +115,10 @@ pub enum Command {
     #[command(after_help = examples!("fnserver doctor", "FN_IOFS_PATH=/srv/iofs fnserver doctor"))]
     Doctor,
 
-    /// Copy the database to a new file, while the server runs or not.
+    /// Copy the database and packages to a new file, while the server runs or not.
     #[command(after_help = examples!(
-        "fnserver backup monday.db",
-        "fnserver backup --db-url sqlite3:///var/lib/fnserver/fn.db monday.db",
+        "fnserver backup monday.tar",
+        "fnserver backup --db-url sqlite3:///var/lib/fnserver/fn.db monday.tar",
     ))]
     Backup(backup::Args),
 

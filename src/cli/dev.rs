@@ -38,6 +38,8 @@ use super::{
 };
 
 const START_LIMIT: Duration = Duration::from_secs(120);
+/// A build whose output differs every time would never settle.
+const MAX_REPEATS: u32 = 3;
 
 pub async fn run(client: &Client, options: Options, out: Output) -> Result<()> {
     let root = project::folder(&options.dir)?;
@@ -90,42 +92,53 @@ async fn redeploy_on_save(
 ) -> Result<()> {
     let mut watcher = Watcher::new(root)?;
     let deployer = Deployer::new(client, options.prune, Progress::Stderr);
-    let (mut changed, mut is_first) = (Vec::new(), true);
+    // What changed since the last deploy that succeeded.
+    let mut changed = Vec::new();
+    let (mut is_first, mut repeats) = (true, 0);
     loop {
         watcher.refresh()?;
-        let mut runs_commands = false;
+        let (mut runs_commands, mut had_news) = (false, false);
         let attempt = async {
             let mut project = Project::load(&options.dir, options.app.as_deref())?;
-            narrow(&mut project, &changed);
+            if !is_first {
+                narrow(&mut project, &changed);
+            }
             runs_commands = project.functions().any(|f| !f.build.is_empty());
             let names = project.apps.iter().map(|app| app.name.clone());
             apps.borrow_mut().extend(names);
-            let deployed = deployer.deploy(&project, |done| match is_first || done.is_news() {
-                true => out.print(&done.to_json(), done.describe(is_first)),
-                false => Ok(()),
+            let deployed = deployer.deploy(&project, |done| {
+                had_news |= done.is_news();
+                match is_first || done.is_news() {
+                    true => out.print(&done.to_json(), done.describe(is_first)),
+                    false => Ok(()),
+                }
             });
             deployed.await
         };
-        let outcome = attempt.await;
-        if runs_commands {
-            // What the commands wrote would set them off again.
-            watcher.rest_of_burst().await;
-        }
-        match outcome {
-            Ok(()) if is_first => tell("Watching for changes. Ctrl-C stops."),
-            Ok(()) => {}
+        match attempt.await {
+            Ok(()) => {
+                changed.clear();
+                if std::mem::take(&mut is_first) {
+                    tell("Watching for changes. Ctrl-C stops.");
+                }
+            }
             Err(error) if error.is::<Closed>() => return Err(error),
             Err(error) => {
                 tell(format_args!("error: {error:#}\nSave a file to try again."));
-                changed.extend(watcher.changes().await?);
-                if is_first {
-                    changed.clear();
-                }
+                had_news = true;
+            }
+        }
+        // What `build` commands write looks like a save, so deploy until it makes no difference.
+        if runs_commands {
+            let meanwhile = watcher.rest_of_burst().await;
+            if had_news && !meanwhile.is_empty() && repeats < MAX_REPEATS {
+                changed.extend(meanwhile);
+                repeats += 1;
                 continue;
             }
         }
-        is_first = false;
-        changed = watcher.changes().await?;
+        repeats = 0;
+        changed.extend(watcher.changes().await?);
     }
 }
 
@@ -133,7 +146,7 @@ async fn redeploy_on_save(
 fn narrow(project: &mut Project, changed: &[PathBuf]) {
     let is_placed =
         |path: &PathBuf| (project.functions()).any(|f| path.starts_with(&f.dir) && *path != f.dir);
-    if !changed.is_empty() && changed.iter().all(is_placed) {
+    if changed.iter().all(is_placed) {
         for app in &mut project.apps {
             (app.functions).retain(|f| changed.iter().any(|path| path.starts_with(&f.dir)));
         }

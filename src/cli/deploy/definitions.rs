@@ -89,10 +89,12 @@ impl Deployer<'_> {
         let mut wanted: Vec<(&Value, Option<Value>)> =
             (function.triggers.iter().map(|new| (new, None))).collect();
         let (mut unlisted, mut changed) = (before, false);
-        // One that keeps its source under a new name has been renamed.
+        // One that keeps its path under a new name has been renamed. Other types share sources.
         for key in ["name", "source"] {
             for (new, old) in wanted.iter_mut().filter(|(_, old)| old.is_none()) {
-                let found = unlisted.iter().position(|old| same(old, new, key));
+                let is_http = |old: &Value| old["type"] == "http" && same(old, new, "type");
+                let is_it = |old: &Value| same(old, new, key) && (key == "name" || is_http(old));
+                let found = unlisted.iter().position(is_it);
                 *old = found.map(|index| unlisted.remove(index));
             }
         }

@@ -17,7 +17,7 @@ use tokio::sync::OnceCell;
 pub use self::report::Deployed;
 use super::{
     client::Client,
-    output::{Output, say},
+    output::{Closed, Output, say},
     progress::Progress,
     project::Project,
     variable,
@@ -59,9 +59,10 @@ pub async fn run(args: Args, out: Output) -> Result<()> {
     let deployer = Deployer::new(&client, prune, Progress::Stderr);
     let report = |done: &Deployed| {
         all.push(done.to_json());
-        match out.json {
-            true => Ok(()),
-            false => say(done.describe(true)),
+        match (!out.json).then(|| say(done.describe(true))) {
+            // The other functions are deployed even if nobody reads about it.
+            Some(Err(error)) if !error.is::<Closed>() => Err(error),
+            _ => Ok(()),
         }
     };
     deployer.deploy(&project, report).await?;

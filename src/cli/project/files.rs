@@ -35,7 +35,7 @@ pub fn is_scratch(name: &OsStr) -> bool {
 
 /// A server that was started in the folder keeps every function's secrets there.
 fn is_server_data(path: &Path) -> bool {
-    path.ends_with("data") && path.join("fn.db").exists()
+    path.join("fn.db").exists()
 }
 
 /// The directories that may hold functions or their source, the root first.

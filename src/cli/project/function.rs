@@ -68,8 +68,12 @@ impl Function {
         let mut reader = Reader::new(node, &known, warnings)?;
         let name = (reader.text("name")?).map_or_else(|| folder_name(dir), str::to_owned);
         let mut fields = json!({ "name": name });
-        check_function(&fields)
-            .map_err(|cause| reader.problem("name", format!("{cause}, which {name:?} is not")))?;
+        check_function(&fields).map_err(|cause| {
+            reader.problem(
+                "name",
+                format!("{cause}: {name:?}; use ASCII letters, digits, _ and -"),
+            )
+        })?;
 
         let mut parts = vec![
             ("config", reader.config()?),
@@ -162,6 +166,10 @@ fn read_trigger(node: &Node, function: &str, warnings: &mut Warnings) -> Result<
     let known = [TRIGGER_TEXTS.as_slice(), &OTHER_TRIGGER_KEYS].concat();
     let mut reader = Reader::new(node, &known, warnings)?;
     let kind = reader.text("type")?.unwrap_or("http").to_lowercase();
+    if !["http", "cron", "nats"].contains(&kind.as_str()) {
+        let cause = format!("the type {kind:?} is not one of http, cron and nats");
+        return Err(reader.problem("type", cause));
+    }
     let name = reader.text("name")?.unwrap_or(function);
     let mut trigger = json!({"name": name, "type": kind});
     let methods = reader.texts("methods")?;

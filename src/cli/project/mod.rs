@@ -105,7 +105,8 @@ impl Project {
             if file.extension().is_some_and(|ending| ending == "json") {
                 source = text::join_surrogates(&source);
             }
-            interpret(&yaml::parse(&source)?, &mut warnings)
+            let node = yaml::parse(&source).map_err(|problem| text::explain(problem, &source))?;
+            interpret(&node, &mut warnings)
         });
         let warnings = warnings.into_iter().map(|w| located(file, w).to_string());
         self.warnings.extend(warnings);

@@ -88,7 +88,7 @@ fn an_error_gives_the_file_line_and_cause() {
             ":4:",
             "B must be one value",
         ),
-        ("image: i\nconfig:\n\tA: 1", ":3:", "cannot start any token"),
+        ("image: i\nconfig:\n\tA: 1", ":3:", "not tabs"),
         (
             "image: i\ntriggers:\n- name: t\n  source: t",
             ":3:",

@@ -48,6 +48,26 @@ fn undecodable(before: &str) -> Problem {
     )
 }
 
+/// Names the usual causes of a syntax error, which are hard to see and which the parser does not name.
+pub fn explain(mut problem: Problem, source: &str) -> Problem {
+    // The parser may notice only on the next line.
+    let mut near = source
+        .lines()
+        .take(problem.line)
+        .skip(problem.line.saturating_sub(2));
+    let hint = near.find_map(|line| match line.trim_start_matches(' ') {
+        line if line.starts_with('\t') => Some(" (indent with spaces, not tabs)"),
+        line if line.starts_with("```") => Some(" (remove the ``` lines)"),
+        line if line.contains('\u{a0}') => Some(" (there is a no-break space here; retype it)"),
+        line if line.contains(": *") || line.contains(": @") => {
+            Some(" (quote a value that begins with * or @)")
+        }
+        _ => None,
+    });
+    problem.cause += hint.unwrap_or_default();
+    problem
+}
+
 /// JSON is YAML, except that it writes a character above U+FFFF as a pair of escapes.
 pub fn join_surrogates(json: &str) -> String {
     let (mut joined, mut rest) = (String::new(), json);
