@@ -4,7 +4,6 @@
 mod agent;
 mod cli;
 mod compatibility;
-mod dashboard;
 mod definitions;
 mod engine;
 mod environments;

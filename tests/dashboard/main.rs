@@ -1,9 +1,16 @@
 //! The dashboard in real Chromium, by keyboard alone. A browser is costly, so one test walks
 //! through it all.
+//!
+//! Chromium drops its requests whenever the host's addresses change, as they do when a container
+//! joins a network. So this is a program of its own, which cargo runs while no other test does, and
+//! its functions have no network.
+#![allow(clippy::unwrap_used)]
 
 mod browser;
 mod devtools;
 mod guards;
+#[path = "../e2e/support/mod.rs"]
+mod support;
 mod views;
 
 use http::Method;
@@ -25,7 +32,8 @@ struct Walk {
 
 #[tokio::test]
 async fn the_dashboard_works_by_keyboard_in_a_real_browser() {
-    let server = Server::builder().token(TOKEN).start().await;
+    let server = Server::builder().env("FN_DOCKER_NETWORKS", "none");
+    let server = server.token(TOKEN).start().await;
     let app = json!({"name": "shop", "invoke_key": INVOKE_KEY});
     let app = server.create_app(app).await;
     let orders = json!({
