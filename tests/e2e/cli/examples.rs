@@ -96,8 +96,8 @@ async fn the_thumbnailer_is_built_with_its_dependency() {
     let png = request.body(picture).await.expect(200).body;
     assert_eq!(&png[1..4], b"PNG");
     assert_eq!(png[16..24], [0, 0, 0, 128, 0, 0, 0, 64], "width and height");
-    let refused = line(&server, "invoke examples/thumbnailer -d text").await;
-    assert_contains(refused.failure(), "status 415");
+    let request = server.anonymous(http::Method::POST, "/t/examples/thumbnail");
+    request.body("text").await.expect(415);
 
     write(&folder, "requirements.txt", "--no-index\nabsent");
     let failed = line(&server, "deploy examples/thumbnailer").await;
