@@ -7,6 +7,7 @@ from pathlib import Path
 
 import backlog
 import report
+import saving
 import scenarios
 from scenarios import Figures
 from servers import REPOSITORY, image, nginx, output_of, serve
@@ -38,6 +39,7 @@ def measure_fnserver(binary: Path, echo: str, parts: list[str]) -> Figures:
     if "python" in parts:
         with serve(binary) as server:
             figures |= scenarios.python_package(server, image("images/env-python"))
+        figures |= saving.save_to_answer(binary)
     if "backlog" in parts:
         figures |= backlog.drain(binary, echo)
     return figures

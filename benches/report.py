@@ -20,6 +20,7 @@ LABELS = {
     "python_image_ms": "First call of a Python image (fnserver: standby), ms",
     "package_first_ms": "First call of the same handler as a package, ms",
     "package_total_ms": "From a new package to its first answer, ms",
+    "save_ms": "From saving a Python file under `dev` to the new answer, ms",
     "backlog_per_second": "Backlog of 100,000 async calls, drained a second",
     "backlog_early_mib": "Memory after a tenth of the backlog, MiB",
     "backlog_peak_mib": "Peak memory over the whole backlog, MiB",

@@ -5,9 +5,9 @@ sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $
 STATIC_PROGRAMS = $(call sources,'images/*/main.rs' 'testdata/*/main.rs')
 INIT := agent/init/main.rs
 PYTHON_FILES = $(call sources,'*.py')
-NODE_FILES = $(call sources,'images/*.js' 'testdata/*.js')
+NODE_FILES = $(call sources,'examples/*.js' 'images/*.js' 'testdata/*.js')
 BROWSER_FILES = $(call sources,'src/*.js')
-SHELL_FILES = $(shell grep -lE '^(\#!.*\b(ba)?sh$$|\# shellcheck shell=)' $(call sources,))
+SHELL_FILES = $(shell awk '/^(\#!.*[/ ](ba)?sh$$|\# shellcheck shell=)/ { print FILENAME } { nextfile }' $(call sources,))
 
 CLIPPY := clippy-driver --edition 2024 --emit metadata --out-dir target/lint -D warnings
 TSC_FLAGS := --allowJs --checkJs --noEmit --strict --skipLibCheck --target es2022

@@ -11,7 +11,7 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::connection::Protocol;
+use super::{connection::Protocol, repoll::repoll};
 
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: u32 = 65_535;
@@ -132,7 +132,7 @@ async fn accept(
             Ok((stream, from)) => {
                 // A token of its own, since waiting on a shared one takes a shared lock.
                 let (protocol, closing) = (Arc::clone(&protocol), closing.child_token());
-                open.spawn(async move { protocol.serve(stream, from, closing).await });
+                open.spawn(async move { repoll(protocol.serve(stream, from, closing)).await });
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {

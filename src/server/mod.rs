@@ -8,6 +8,7 @@ mod door;
 mod listener;
 mod logging;
 mod parts;
+mod repoll;
 mod routes;
 mod signals;
 mod sockets;

@@ -156,6 +156,7 @@ impl<E: CallEnd> Run<E> {
         });
         let thawed = hot.freezer.settle().await;
         if let Err(error) = thawed {
+            tracing::warn!(%error, "removing a container that cannot be thawed");
             slot.finish = Finish::Spoiled;
             return Err(Failure::NotConnected(error, Box::new((headers, body))));
         }

@@ -19,6 +19,8 @@ const CALL_OVERHEAD: Duration = Duration::from_micros(250);
 const CONTAINERS_PER_CORE: usize = 2;
 /// A function that computes for less than one part in this many of a call is mostly waiting.
 const MOSTLY_WAITING: u32 = 10;
+/// On saturated CPUs, a call shorter than this has mostly been waiting for one of them.
+const SHORT_CALL: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub(super) struct Pace {
@@ -89,7 +91,7 @@ impl Pace {
         if load.starting == 0 && self.congestion.is_some_and(congested) {
             target = target.max(2 * present);
         }
-        let computes = self.cpu.is_some_and(|cpu| cpu * MOSTLY_WAITING > run);
+        let computes = run < SHORT_CALL || self.cpu.is_some_and(|cpu| cpu * MOSTLY_WAITING > run);
         let per_core = match load.cpu_saturated && computes {
             true => 0,
             false => run.div_duration_f64(CALL_OVERHEAD) as usize,

@@ -124,11 +124,11 @@ impl Driver for Docker {
     }
 
     async fn pause(&self, name: &str) -> Result<()> {
-        api::call("pause", PAUSE_LIMIT, self.client.pause_container(name)).await
+        change_state("pause", || self.client.pause_container(name)).await
     }
 
     async fn unpause(&self, name: &str) -> Result<()> {
-        api::call("unpause", PAUSE_LIMIT, self.client.unpause_container(name)).await
+        change_state("unpause", || self.client.unpause_container(name)).await
     }
 
     async fn resize(&self, name: &str, memory_bytes: u64, millicpus: u64) -> Result<()> {
@@ -151,5 +151,24 @@ impl Driver for Docker {
 
     fn cgroup(&self, id: &str) -> Option<Cgroup> {
         Cgroup::find(Path::new(CGROUP_ROOT), id)
+    }
+}
+
+/// Pauses or unpauses. Docker hears of each change a second time, as a late event from its runtime,
+/// and until the last has arrived it can refuse the next change as one that is already made.
+async fn change_state<F>(operation: &'static str, request: impl Fn() -> F) -> Result<()>
+where
+    F: Future<Output = std::result::Result<(), bollard::errors::Error>>,
+{
+    let deadline = tokio::time::Instant::now() + PAUSE_LIMIT;
+    loop {
+        match api::call(operation, PAUSE_LIMIT, request()).await {
+            Err(crate::DriverError::Refused { message, .. })
+                if message.contains("paused") && tokio::time::Instant::now() < deadline =>
+            {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            outcome => return outcome,
+        }
     }
 }

@@ -1,0 +1,98 @@
+//! Polls a future again at once when it wakes itself.
+//!
+//! A call passes its request and reply through several channels whose two ends are in the same
+//! task. Tokio takes each such wake for a yield: it requeues the task, and wakes another thread to
+//! steal it.
+
+use std::{
+    future::poll_fn,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicU8, Ordering::AcqRel},
+    },
+    task::{Context, Poll, Wake, Waker},
+};
+
+use futures_util::task::AtomicWaker;
+
+/// After this many polls in a row, other tasks get their turn.
+const MOST_POLLS: usize = 8;
+
+const POLLING: u8 = 1;
+const WOKEN: u8 = 2;
+
+#[derive(Default)]
+struct Relay {
+    state: AtomicU8,
+    task: AtomicWaker,
+}
+
+impl Wake for Relay {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if self.state.fetch_or(WOKEN, AcqRel) & POLLING == 0 {
+            self.task.wake();
+        }
+    }
+}
+
+pub async fn repoll<F: Future>(future: F) -> F::Output {
+    let mut future = pin!(future);
+    let relay = Arc::new(Relay::default());
+    let waker = Waker::from(relay.clone());
+    poll_fn(|task| {
+        relay.task.register(task.waker());
+        for _ in 0..MOST_POLLS {
+            relay.state.swap(POLLING, AcqRel);
+            let poll = future.as_mut().poll(&mut Context::from_waker(&waker));
+            if relay.state.swap(0, AcqRel) & WOKEN == 0 || poll.is_ready() {
+                return poll;
+            }
+        }
+        task.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Wakes(AtomicUsize);
+
+    impl Wake for Wakes {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Polls once a future that wakes itself this often. Returns whether it ended, and how often
+    /// its task was woken.
+    fn poll_once(mut self_wakes: usize) -> (bool, usize) {
+        let future = pin!(repoll(poll_fn(|context| {
+            let Some(left) = self_wakes.checked_sub(1) else {
+                return Poll::Ready(());
+            };
+            self_wakes = left;
+            context.waker().wake_by_ref();
+            Poll::Pending
+        })));
+        let wakes = Arc::new(Wakes::default());
+        let poll = future.poll(&mut Context::from_waker(&wakes.clone().into()));
+        (poll.is_ready(), wakes.0.load(Relaxed))
+    }
+
+    #[test]
+    fn a_few_wakes_never_reach_the_runtime_and_endless_ones_still_yield() {
+        assert_eq!(poll_once(3), (true, 0));
+        assert_eq!(poll_once(usize::MAX), (false, 1));
+    }
+}
