@@ -58,7 +58,10 @@ async fn a_call_waits_for_a_build_that_runs_once() {
 
     let function = deploy(&server, &package, json!({"handler": "run"})).await;
     let call = server.invoke(&function).spawn();
-    server.await_states(&function, &["starting"]).await;
+    // Asking Docker gives the call time to arrive. It must wait without taking a container.
+    assert_eq!(held_build(&server).await, job);
+    assert!(!call.is_finished());
+    server.await_states(&function, &[]).await;
     release(&job).await;
     let built = call.await.unwrap().expect(200).text();
     assert_contains(&built, "built");
@@ -102,6 +105,9 @@ async fn a_build_that_a_stop_or_a_crash_cut_short_runs_again() {
         .await
         .expect_error(502, "is missing");
     assert_eq!(source(&server, "sh", HELD).await["status"], "pending");
+    release(&held_build(&server).await).await;
+    assert_eq!(ended(&server, &package).await["status"], "ready");
+    assert_contains(answer(&server, &function).await, "built");
     server.finish().await;
 }
 
