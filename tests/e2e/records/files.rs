@@ -16,7 +16,7 @@ fn files(server: &Server) -> BTreeMap<PathBuf, Vec<u8>> {
     let entries = fs::read_dir(server.database().parent().unwrap()).unwrap();
     let paths = entries.map(|entry| entry.unwrap().path());
     let read = |path: PathBuf| (path.clone(), fs::read(path).unwrap());
-    paths.map(read).collect()
+    paths.filter(|path| path.is_file()).map(read).collect()
 }
 
 fn assert_private(server: &Server, expected: &[&str]) {
