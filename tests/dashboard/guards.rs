@@ -101,6 +101,12 @@ impl Walk {
         browser.choose("Roll back to revision 2").await;
         browser.choose("Roll back").await;
         browser.sees("Revisions", "Revision 4 is now").await;
+        // Revision 2 is the one that does not start.
+        let rollback = format!("{}/rollback", self.function.path());
+        self.server
+            .post(&rollback, json!({"revision": 1}))
+            .await
+            .expect(200);
     }
 
     /// A function's page has the dashboard's origin, and chooses its own headers.

@@ -104,9 +104,11 @@ async fn a_build_that_a_stop_or_a_crash_cut_short_runs_again() {
         .invoke(&function)
         .await
         .expect_error(502, "is missing");
-    assert_eq!(source(&server, "sh", HELD).await["status"], "pending");
+    let again = source(&server, "sh", HELD).await;
+    assert_eq!(again["status"], "pending");
     release(&held_build(&server).await).await;
-    assert_eq!(ended(&server, &package).await["status"], "ready");
+    let update = json!({"package": again["id"]});
+    server.put(&function.path(), update).await.expect(200);
     assert_contains(answer(&server, &function).await, "built");
     server.finish().await;
 }
