@@ -85,17 +85,18 @@ impl Agent {
         )
     }
 
-    /// Runs a job to its end, even if this future is dropped. If it succeeds, `collect` is given its
-    /// `/work` directory, on a thread that may block. Nothing in there can be trusted.
+    /// Runs a job, which dropping this future stops. If it succeeds, `collect` is given its `/work`
+    /// directory, on a thread that may block. Nothing in there can be trusted.
     pub async fn run_job<T: Send + 'static>(
         &self,
         spec: JobSpec,
         collect: impl FnOnce(&Path) -> T + Send + 'static,
     ) -> JobOutcome<T> {
-        let task = self
-            .node
-            .containers
-            .spawn(job::run(self.node.clone(), spec, collect));
+        let stop = self.node.stopping.child_token();
+        let _stop_on_drop = stop.clone().drop_guard();
+        let job = job::run(self.node.clone(), spec, stop, collect);
+        // In a task of its own, which always gets to remove the container.
+        let task = self.node.containers.spawn(job);
         task.await.unwrap_or(JobOutcome {
             result: Err(JobError::NotRun(CallError::Stopped)),
             log: Vec::new(),

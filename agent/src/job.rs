@@ -11,6 +11,7 @@ use std::{
 use drivers::{Exit, Identity};
 use nix::unistd::{getegid, geteuid};
 use tokio::{task::spawn_blocking, time::timeout};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     CallError, Death, Function, FunctionSpec, ImageSpec, Limits, StartError,
@@ -51,11 +52,13 @@ pub enum JobError {
 pub async fn run<T: Send + 'static>(
     node: Arc<Node>,
     job: JobSpec,
+    stop: CancellationToken,
     collect: impl FnOnce(&Path) -> T + Send + 'static,
 ) -> JobOutcome<T> {
     let spec = FunctionSpec::internal(&job.name, job.image.clone(), job.limits, job.timeout);
     let reservation = Function::register_as(&node, spec, None, job.limits.cost());
-    let _tokens = match Slot::acquire(&reservation).await {
+    let acquired = stop.run_until_cancelled(Slot::acquire(&reservation)).await;
+    let _tokens = match acquired.unwrap_or(Err((CallError::Stopped, Vec::new()))) {
         Ok(slot) => slot,
         Err((error, log)) => {
             return JobOutcome {
@@ -65,7 +68,7 @@ pub async fn run<T: Send + 'static>(
         }
     };
     let mut sandbox = Sandbox::new(node.host.clone(), container::new_name());
-    let result = match execute(&node, &job, &mut sandbox).await {
+    let result = match execute(&node, &job, &stop, &mut sandbox).await {
         Ok(work) => blocking(move || Ok(collect(&work)))
             .await
             .map_err(JobError::from),
@@ -77,7 +80,12 @@ pub async fn run<T: Send + 'static>(
 }
 
 /// Returns the job's `/work` directory, which nothing writes to any more.
-async fn execute(node: &Node, job: &JobSpec, sandbox: &mut Sandbox) -> Result<PathBuf, JobError> {
+async fn execute(
+    node: &Node,
+    job: &JobSpec,
+    stop: &CancellationToken,
+    sandbox: &mut Sandbox,
+) -> Result<PathBuf, JobError> {
     let stopped = || JobError::NotRun(CallError::Stopped);
     let mut blueprint = Blueprint::new(
         ImageSource::new(Some(job.image.clone()), None),
@@ -92,9 +100,7 @@ async fn execute(node: &Node, job: &JobSpec, sandbox: &mut Sandbox) -> Result<Pa
             gid: getegid().as_raw(),
         };
     }
-    let image = node
-        .stopping
-        .run_until_cancelled(blueprint.image.resolve(&node.host, |_| {}));
+    let image = stop.run_until_cancelled(blueprint.image.resolve(&node.host, |_| {}));
     let image = image.await.ok_or_else(stopped)??;
 
     let work = sandbox.directory()?.path().join("work");
@@ -125,11 +131,7 @@ async fn execute(node: &Node, job: &JobSpec, sandbox: &mut Sandbox) -> Result<Pa
             error => Err(error.into()),
         }
     });
-    let ended = node
-        .stopping
-        .run_until_cancelled(ended)
-        .await
-        .ok_or_else(stopped)?;
+    let ended = stop.run_until_cancelled(ended).await.ok_or_else(stopped)?;
     ended.unwrap_or(Err(JobError::Timeout(job.timeout)))
 }
 

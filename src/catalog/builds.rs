@@ -21,12 +21,25 @@ struct Outcome {
 
 impl Catalog {
     pub(super) async fn build(self, id: Id) {
-        let outcome = match self.outcome_of_twin(id).await {
-            Some(outcome) => Some(outcome),
-            None => self.run_build(id).await,
+        let building = async {
+            match self.outcome_of_twin(id).await {
+                Some(outcome) => Some(outcome),
+                None => self.run_build(id).await,
+            }
+        };
+        let outcome = tokio::select! {
+            outcome = building => outcome,
+            () = self.deletion_of(id) => None,
         };
         if let Some(outcome) = outcome {
             self.conclude_build(id, outcome).await;
+        }
+    }
+
+    async fn deletion_of(&self, id: Id) {
+        let watch = (self.0.state.read().library.package(id)).map(|it| it.shelved.subscribe());
+        if let Ok(mut shelved) = watch {
+            while shelved.changed().await.is_ok() {}
         }
     }
 

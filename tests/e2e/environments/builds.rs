@@ -114,6 +114,29 @@ async fn a_build_that_a_stop_or_a_crash_cut_short_runs_again() {
 }
 
 #[tokio::test]
+async fn deleting_a_package_or_its_environment_stops_its_build() {
+    let server = Server::start().await;
+    building(&server, "sh").await;
+    let environment = server.read("/v2/environments").await["items"][0].take();
+    let environment = format!("/v2/environments/{}", environment["id"].as_str().unwrap());
+    for whole_environment in [false, true] {
+        let package = path(&source(&server, "sh", HELD).await);
+        held_build(&server).await;
+        let deleted = if whole_environment {
+            &environment
+        } else {
+            &package
+        };
+        server.delete(deleted).await.expect(204);
+        eventually("the build's container to go", async || {
+            server.containers_labelled(JOBS).await.is_empty()
+        })
+        .await;
+    }
+    server.finish().await;
+}
+
+#[tokio::test]
 async fn a_build_waits_for_room() {
     let server = Server::builder()
         .env("FN_MAX_TOTAL_MEMORY_BYTES", 300 * MIB)
