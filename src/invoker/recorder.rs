@@ -8,9 +8,11 @@ use tokio::sync::oneshot;
 use super::Invocation;
 use crate::{
     model::{Call, CallKind, CallStatus, StartKind, Time},
-    store::Store,
+    store::{Store, StoreError},
     telemetry::CallWatch,
 };
+
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Recorder {
     store: Store,
@@ -88,13 +90,28 @@ impl CallEnd for Recorder {
         };
         self.watch.end(&call, &report.outcome);
         let id = call.id;
-        self.store
-            .record_call(call, report.log)
-            .await
-            .map_err(|error| {
-                tracing::error!(call = %id, %error, "cannot write a call's record");
-                error.to_string()
-            })
+        let on_record_as_running = call.kind == CallKind::Detached && call.start.is_some();
+        let copy = on_record_as_running.then(|| (call.clone(), report.log.clone()));
+        let Err(error) = self.store.record_call(call, report.log).await else {
+            return Ok(());
+        };
+        tracing::error!(call = %id, %error, "cannot write a call's record");
+        if let Some((call, log)) = copy {
+            tokio::spawn(record_when_possible(self.store, call, log));
+        }
+        Err(error.to_string())
+    }
+}
+
+/// A detached call's record is the only word of its end. Few wait here, since no call is let in
+/// while the store fails.
+async fn record_when_possible(store: Store, call: Call, log: Vec<u8>) {
+    loop {
+        tokio::time::sleep(RETRY_PAUSE).await;
+        if let Ok(()) | Err(StoreError::Closed) = store.record_call(call.clone(), log.clone()).await
+        {
+            return;
+        }
     }
 }
 

@@ -73,12 +73,16 @@ fn limit_file_size(server: &Server, bytes: libc::rlim_t) {
     assert_eq!(result, 0);
 }
 
-#[tokio::test]
-async fn calls_are_refused_while_the_disk_takes_no_writes_and_resume_unaided() {
-    // The server inherits this, and so gets an error instead of a signal.
+/// A server that gets an error past [`limit_file_size`], instead of a signal.
+async fn limitable_server() -> Server {
     // SAFETY: no handler is installed.
     unsafe { signal(Signal::SIGXFSZ, SigHandler::SigIgn) }.unwrap();
-    let server = Server::start().await;
+    Server::start().await
+}
+
+#[tokio::test]
+async fn calls_are_refused_while_the_disk_takes_no_writes_and_resume_unaided() {
+    let server = limitable_server().await;
     let function = server.deploy(json!({})).await;
     let before = server.invoke(&function).test("Log-Flood", 100_000).await;
 
@@ -106,5 +110,30 @@ async fn calls_are_refused_while_the_disk_takes_no_writes_and_resume_unaided() {
         "success"
     );
     server.create_app(json!({"name": "later"})).await;
+    server.finish().await;
+}
+
+#[tokio::test]
+async fn a_detached_call_that_ends_while_the_disk_takes_no_writes_is_recorded_later() {
+    let server = limitable_server().await;
+    let function = server.deploy(json!({"timeout": 300})).await;
+    server.invoke(&function).test("Log-Flood", 100_000).await;
+    let call = server
+        .invoke(&function)
+        .header("Fn-Invoke-Type", "detached");
+    let call = call.test("Sleep", 200_000).await.expect(202);
+
+    limit_file_size(&server, 64 << 10);
+    docker(&["kill", &server.containers().await[0]]).await;
+    eventually("the record to fail", async || {
+        server.output().contains("calls are refused")
+    })
+    .await;
+    limit_file_size(&server, libc::RLIM_INFINITY);
+
+    eventually("the call's end", async || {
+        server.record(&function, call.call_id()).await["status"] == "error"
+    })
+    .await;
     server.finish().await;
 }
