@@ -46,14 +46,20 @@ def measure_fnserver(binary: Path, echo: str, parts: list[str]) -> Figures:
 
 
 def measure_fn(binary: Path, echo: str, parts: list[str], tuned: bool) -> Figures:
-    env = {"FN_CONTAINER_LABEL_TAG": f"bench-{uuid.uuid4().hex}"}
+    tag = f"bench-{uuid.uuid4().hex}"
+    env = {"FN_CONTAINER_LABEL_TAG": tag}
     if tuned:
         env["FN_FREEZE_IDLE_MSECS"] = "-1"
         env["FN_EXPERIMENTAL_PREFORK_POOL_SIZE"] = "16"
         # Fn's placeholders need an image with `tail`.
         base = output_of(REPOSITORY / "scripts/debian-base", "python3", "python3-pip")
         env["FN_EXPERIMENTAL_PREFORK_IMAGE"] = base
-    return measure_server(binary, echo, parts, False, env)
+    try:
+        return measure_server(binary, echo, parts, False, env)
+    finally:
+        # Fn leaves behind the containers that it is starting as it stops.
+        if left := output_of("docker", "ps", "-aq", f"--filter=label=fn-agent-classifier={tag}"):
+            output_of("docker", "rm", "--force", *left.split())
 
 
 def main() -> None:

@@ -96,6 +96,8 @@ def calls(server: Server, image: str) -> Figures:
     # A restart, so that the peak is that of the load alone.
     server.stop()
     server.start()
+    first_call(function)
+    settle()
     return figures | load(function, lambda: server.memory_mib("VmHWM"))
 
 
