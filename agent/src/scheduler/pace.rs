@@ -21,6 +21,10 @@ const CONTAINERS_PER_CORE: usize = 2;
 const MOSTLY_WAITING: u32 = 10;
 /// On saturated CPUs, a call shorter than this has mostly been waiting for one of them.
 const SHORT_CALL: Duration = Duration::from_millis(5);
+/// A busy machine can keep a thread from running for this long, which holds up every running call.
+const STALL: Duration = Duration::from_millis(25);
+/// A call that may only have been stalled counts as at most this many of the usual length.
+const MOST_STRETCH: u32 = 4;
 
 #[derive(Default)]
 pub(super) struct Pace {
@@ -47,6 +51,10 @@ pub(super) struct Load {
 
 impl Pace {
     pub fn observe_call(&mut self, run: Duration, cpu: Option<Duration>) {
+        let run = match self.run {
+            Some(usual) if run < STALL => run.min(usual.max(CALL_OVERHEAD) * MOST_STRETCH),
+            _ => run,
+        };
         // A busy node stretches calls. Rising slowly and falling fast follows the unstretched ones.
         let weight = if Some(run) > self.run { 16 } else { 2 };
         blend(&mut self.run, run, weight);
@@ -78,7 +86,8 @@ impl Pace {
     /// How many containers to launch now.
     pub fn launches(&self, load: &Load, now: Instant) -> usize {
         let present = load.hot + load.starting;
-        let run = self.run.unwrap_or_default().max(load.running_for);
+        let overdue = Some(load.running_for).filter(|&time| time >= STALL);
+        let run = self.run.max(overdue).unwrap_or(load.running_for);
         let start = match load.has_parked {
             true => self.standby_start.unwrap_or_default(),
             false => self.cold_start.unwrap_or(ASSUMED_COLD_START),
@@ -107,4 +116,40 @@ impl Pace {
 
 fn blend(average: &mut Option<Duration>, sample: Duration, weight: u32) {
     *average = Some(average.map_or(sample, |old| (old * (weight - 1) + sample) / weight));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const QUICK: Duration = Duration::from_micros(300);
+
+    /// The launches for a long queue before two containers a core, on saturated CPUs.
+    fn launches(pace: &Pace, running_for: Duration) -> usize {
+        let load = Load {
+            demand: 60,
+            hot: 4,
+            starting: 0,
+            running_for,
+            has_parked: true,
+            cores: 2,
+            tick: 0,
+            cpu_saturated: true,
+        };
+        pace.launches(&load, Instant::now())
+    }
+
+    #[test]
+    fn a_stall_launches_nothing_but_calls_that_have_become_slow_do() {
+        let slow = Duration::from_millis(20);
+        let mut pace = Pace::default();
+        pace.observe_call(QUICK, None);
+        assert_eq!(launches(&pace, slow), 0);
+        assert!(launches(&pace, STALL) > 0);
+
+        (0..8).for_each(|_| pace.observe_call(slow, None));
+        assert_eq!(launches(&pace, QUICK), 0);
+        (0..32).for_each(|_| pace.observe_call(slow, None));
+        assert!(launches(&pace, QUICK) > 0);
+    }
 }
