@@ -15,6 +15,7 @@ Figures = dict[str, float]
 SECONDS = 6
 SAMPLES = 9
 BURSTS = 3
+LOADS = 3
 
 
 def first_call(function: Endpoint, body: bytes = b"hello") -> float:
@@ -68,10 +69,11 @@ def after_idling(function: Endpoint) -> float:
 
 
 def steady(function: Endpoint, connections: int) -> wrk.Load:
-    """The warm-up lets a server start the containers that it wants."""
+    """The middle run, after a warm-up that lets a server start the containers that it wants."""
     wrk.run(function, connections, 2)
     settle()
-    return wrk.run(function, connections, SECONDS)
+    loads = [wrk.run(function, connections, SECONDS) for _ in range(LOADS)]
+    return sorted(loads, key=lambda load: load.per_second)[LOADS // 2]
 
 
 def load(function: Endpoint, peak_memory: Callable[[], float] | None = None) -> Figures:
