@@ -10,7 +10,7 @@ import report
 import saving
 import scenarios
 from scenarios import Figures
-from servers import REPOSITORY, image, nginx, output_of, serve
+from servers import REPOSITORY, image, nginx, output_of, remove_containers, serve
 
 PARTS = ["starts", "calls", "python", "backlog"]
 
@@ -58,8 +58,7 @@ def measure_fn(binary: Path, echo: str, parts: list[str], tuned: bool) -> Figure
         return measure_server(binary, echo, parts, False, env)
     finally:
         # Fn leaves behind the containers that it is starting as it stops.
-        if left := output_of("docker", "ps", "-aq", f"--filter=label=fn-agent-classifier={tag}"):
-            output_of("docker", "rm", "--force", *left.split())
+        remove_containers(f"fn-agent-classifier={tag}")
 
 
 def main() -> None:

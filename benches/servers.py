@@ -27,6 +27,17 @@ def image(directory: str) -> str:
     return output_of(REPOSITORY / "scripts/image", directory)
 
 
+def remove_containers(label: str) -> None:
+    def are_gone() -> bool:
+        left = output_of("docker", "ps", "--all", "--quiet", f"--filter=label={label}").split()
+        if left:
+            # It fails for those whose removal is under way.
+            subprocess.run(["docker", "rm", "--force", *left], check=False, capture_output=True)
+        return not left
+
+    wait_for("containers to go", are_gone)
+
+
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
