@@ -118,7 +118,7 @@ async fn deleting_a_package_or_its_environment_stops_its_build() {
     let server = Server::start().await;
     building(&server, "sh").await;
     let environment = server.read("/v2/environments").await["items"][0].take();
-    let environment = format!("/v2/environments/{}", environment["id"].as_str().unwrap());
+    let environment = path(&environment);
     for whole_environment in [false, true] {
         let package = path(&source(&server, "sh", HELD).await);
         held_build(&server).await;

@@ -141,3 +141,22 @@ async fn revisions_pin_packages_and_only_live_ones_prevent_deletion() {
     server.get(&path(&second)).await.expect(404);
     server.finish().await;
 }
+
+#[tokio::test]
+async fn a_package_is_kept_while_a_queued_call_names_its_revision() {
+    let server = Server::builder().env("FN_ASYNC_CONCURRENCY", 0);
+    let server = server.start().await;
+    environment(&server, "sh", json!({})).await;
+    let old = script(&server, "sh", "echo old").await;
+    let function = deploy(&server, &old, json!({})).await;
+    let pinned = server.post(&format!("/invoke/{}@1", function.id), json!({}));
+    pinned.header("Fn-Invoke-Type", "async").await.expect(202);
+    let new = script(&server, "sh", "echo new").await;
+    server
+        .update(&function, json!({"package": new["id"]}))
+        .await;
+
+    let refused = server.delete(&path(&old)).await;
+    refused.expect_error(409, "in use by revision 1");
+    server.finish().await;
+}
