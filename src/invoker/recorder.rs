@@ -92,7 +92,8 @@ impl CallEnd for Recorder {
         let id = call.id;
         let on_record_as_running = call.kind == CallKind::Detached && call.start.is_some();
         let copy = on_record_as_running.then(|| (call.clone(), report.log.clone()));
-        let Err(error) = self.store.record_call(call, report.log).await else {
+        let recorded = self.store.record_ended_call(call, report.log, report.alone);
+        let Err(error) = recorded.await else {
             return Ok(());
         };
         tracing::error!(call = %id, %error, "cannot write a call's record");

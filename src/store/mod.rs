@@ -149,9 +149,22 @@ impl Store {
     ///
     /// Once polled, the write goes ahead even if this future is dropped.
     pub async fn record_call(&self, call: Call, log: Vec<u8>) -> Result<(), StoreError> {
+        self.record_ended_call(call, log, false).await
+    }
+
+    /// The same, sooner if the call is `alone`, with no other that could share its commit.
+    pub async fn record_ended_call(
+        &self,
+        call: Call,
+        log: Vec<u8>,
+        alone: bool,
+    ) -> Result<(), StoreError> {
         let (job, outcome) = Job::record(call, log);
         let durability = self.0.call_durability;
-        self.0.writer.submit_and_help(job, durability).await?;
+        self.0
+            .writer
+            .submit_and_help(job, durability, alone)
+            .await?;
         outcome.await.map_err(|_| StoreError::Panicked)?
     }
 

@@ -32,6 +32,9 @@ const MAX_QUEUED: usize = 16_384;
 const MAX_HELP_BYTES: usize = 32 << 10;
 /// About what a call's record takes, without its log.
 const RECORD_BYTES: usize = 256;
+/// How often a task lets the others that are ready run first, and add their records to its commit.
+/// The first turn is often cut short by a wake-up that the call's own channels have left.
+const SHARING_TURNS: usize = 3;
 
 pub struct Writer {
     queue: Mutex<Queue>,
@@ -110,6 +113,7 @@ impl Writer {
         &self,
         job: Job,
         durability: Durability,
+        alone: bool,
     ) -> Result<(), StoreError> {
         let queued = {
             let queue = self.enqueue(job, durability)?;
@@ -122,8 +126,12 @@ impl Writer {
                 batch: queue.batch,
             }
         };
-        // Lets every other task that is ready run first, and add its record to this commit.
-        tokio::task::yield_now().await;
+        for _ in 0..SHARING_TURNS {
+            if alone || !queued.is_waiting_in(&self.queue.lock()) {
+                break;
+            }
+            tokio::task::yield_now().await;
+        }
         if let Some(mut session) = self.session.try_lock() {
             let queue = self.queue.lock();
             if queued.is_waiting_in(&queue) {

@@ -85,6 +85,8 @@ pub struct Report {
     /// The container's peak memory so far, and its CPU time since its previous call.
     pub usage: Usage,
     pub log: Vec<u8>,
+    /// No other call is under way on the node.
+    pub alone: bool,
 }
 
 type Answer = Result<Reply, CallError>;

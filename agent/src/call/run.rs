@@ -43,6 +43,7 @@ where
         ran: Duration::ZERO,
         usage: Usage::default(),
         log: Vec::new(),
+        alone: false,
     };
     let mut run = Run {
         id: call.id,
@@ -64,6 +65,7 @@ where
         report.waited = arrived.elapsed();
     }
     report.outcome = outcome.as_ref().map(drop).map_err(CallError::clone);
+    report.alone = function.node().calls.len() == 1;
     let recorded = end.end(report).await.map_err(CallError::Unrecorded);
     drop((unrecorded, function));
     caller.finish(recorded.and(outcome)).await;
