@@ -99,12 +99,14 @@ def timed(work: Callable[[], object]) -> float:
     return (time.perf_counter() - began) * 1000
 
 
-def wait_for(what: str, condition: Callable[[], bool], seconds: float = 120) -> None:
+def wait_for(
+    what: str, condition: Callable[[], bool], seconds: float = 120, pause: float = 0.02
+) -> None:
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:
             raise BenchmarkError(f"gave up waiting for {what}")
-        time.sleep(0.02)
+        time.sleep(pause)
 
 
 def settle() -> None:

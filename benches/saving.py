@@ -2,11 +2,10 @@
 
 import os
 import subprocess
-import time
 from pathlib import Path
 from statistics import median
 
-from client import BenchmarkError, fetch, settle, timed
+from client import fetch, settle, timed, wait_for
 from scenarios import Figures
 from servers import output_of, serve
 
@@ -19,13 +18,12 @@ def save_to_answer(binary: Path) -> Figures:
         quiet = subprocess.DEVNULL
         dev = subprocess.Popen([server.binary, "dev", folder], env=env, stdout=quiet, stderr=quiet)
 
+        def answer() -> str:
+            return fetch(server.port, "POST", "/invoke/default/hello").decode()
+
         def save(version: str) -> None:
             (folder / "func.py").write_text(f"def handler(ctx, data):\n    return {version!r}\n")
-            deadline = time.monotonic() + 30
-            while fetch(server.port, "POST", "/invoke/default/hello") != version.encode():
-                if time.monotonic() > deadline:
-                    raise BenchmarkError("a save was not deployed")
-                time.sleep(0.005)
+            wait_for("a save to be deployed", lambda: answer() == version, 30, pause=0.005)
 
         try:
             taken: list[float] = []
