@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import aws
 import backlog
 import counts
 import deploys
@@ -34,6 +35,8 @@ PARTS: dict[str, Callable[[Setup], Results]] = {
     "saving": lambda setup: {OURS: saving.save_to_answer(setup.ours.binary)},
     "backlog": lambda setup: {OURS: backlog.drain(setup.ours.binary, setup.echo)},
     "web": lambda setup: {OURS: web.measure(setup.ours.binary, setup.echo)},
+    "lambda-first": aws.first_calls,
+    "lambda-warm": aws.warm_calls,
     "deploys": lambda setup: {OURS: deploys.edits(setup.ours.binary)},
 }
 

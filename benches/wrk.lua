@@ -1,7 +1,8 @@
--- Arguments: the body's size in bytes, and each connection's pause between calls in milliseconds.
+-- Arguments: the body's size in bytes, each connection's pause between calls in milliseconds, and
+-- the body's one character.
 function init(arguments)
   wrk.method = "POST"
-  wrk.body = string.rep("x", tonumber(arguments[1]))
+  wrk.body = string.rep(arguments[3], tonumber(arguments[1]))
   local pause = tonumber(arguments[2])
   if pause > 0 then
     delay = function() return pause end

@@ -25,10 +25,11 @@ def start(
     body_bytes: int = len(BODY),
     header: str = "",
     pause_ms: int = 0,
+    fill: str = "x",
 ) -> subprocess.Popen[str]:
     command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=60s", f"-s{SCRIPT}"]
     command += ["-H", header] if header else []
-    command += [endpoint.url, "--", str(body_bytes), str(pause_ms)]
+    command += [endpoint.url, "--", str(body_bytes), str(pause_ms), fill]
     return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
 
 

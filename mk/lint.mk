@@ -5,7 +5,7 @@ sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $
 STATIC_PROGRAMS = $(call sources,'images/*/main.rs' 'testdata/*/main.rs')
 INIT := agent/init/main.rs
 PYTHON_FILES = $(call sources,'*.py')
-NODE_FILES = $(call sources,'examples/*.js' 'images/*.js' 'testdata/*.js')
+NODE_FILES = $(call sources,'examples/*.js' 'examples/*.mjs' 'images/*.js' 'testdata/*.js')
 BROWSER_FILES = $(call sources,'src/*.js')
 SHELL_FILES = $(shell awk '/^(\#!.*[/ ](ba)?sh$$|\# shellcheck shell=)/ { print FILENAME } { nextfile }' $(call sources,))
 
@@ -24,6 +24,7 @@ lint-rust:
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	for program in $(STATIC_PROGRAMS); do $(CLIPPY) $$program; done
 	$(CLIPPY) -C panic=abort $(INIT)
+	cd testdata/lambda-rust && cargo fmt --check && cargo clippy --locked --target-dir ../../target/fixtures -- -D warnings
 
 # Many programs are named func.py, so mypy sees one at a time.
 lint-python:

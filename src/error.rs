@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
-use crate::{budget::OverBudget, model::Refusal, store::StoreError};
+use agent::budget::OverBudget;
+
+use crate::{model::Refusal, store::StoreError};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

@@ -4,7 +4,6 @@
 
 mod access;
 mod api;
-mod budget;
 mod catalog;
 mod cli;
 mod descriptors;

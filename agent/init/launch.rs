@@ -6,7 +6,7 @@ use core::{
 };
 
 use crate::{
-    reaper,
+    extensions, reaper,
     runtime::Strings,
     sys::{self, Errno, Fd},
     text::Text,
@@ -131,6 +131,10 @@ fn execute(program: Strings, message: &'static [u8], inherited: Strings) -> Errn
             .to_bytes()
             .strip_prefix(b"PATH=")
             .unwrap_or(search_path);
+    }
+    let port = released().find_map(|it| it.to_str().ok()?.strip_prefix("FN_EXTENSIONS_PORT="));
+    if let Some(Ok(port)) = port.map(str::parse) {
+        extensions::start(port, variables);
     }
     let Some(file) = program.iter().next() else {
         return sys::ENOENT;

@@ -10,6 +10,7 @@
 #![no_main]
 
 mod directory;
+mod extensions;
 mod launch;
 mod own;
 mod reaper;

@@ -28,6 +28,7 @@ pub const WORKING_DIRECTORY: Fd = -100isize as usize;
 const NON_BLOCKING: usize = 0o4000;
 const CLOSE_ON_EXEC: usize = 0o2000000;
 const UNIX: u16 = 1;
+const IPV4: u16 = 2;
 const STREAM: usize = 1;
 
 /// Declares each number on x86-64 and on AArch64.
@@ -195,8 +196,11 @@ fn unix_address(path: &CStr) -> [u8; 110] {
 }
 
 pub fn connect(path: &CStr) -> Result<Fd> {
-    let address = unix_address(path);
-    let socket = call(SYS_SOCKET, [UNIX.into(), STREAM | CLOSE_ON_EXEC])?;
+    connect_to(UNIX, &unix_address(path))
+}
+
+fn connect_to(family: u16, address: &[u8]) -> Result<Fd> {
+    let socket = call(SYS_SOCKET, [family.into(), STREAM | CLOSE_ON_EXEC])?;
     let connected = call(
         SYS_CONNECT,
         [socket, address.as_ptr() as usize, address.len()],
@@ -204,19 +208,28 @@ pub fn connect(path: &CStr) -> Result<Fd> {
     connected.map(|_| socket).inspect_err(|_| close(socket))
 }
 
-/// Listens on a port of 127.0.0.1 that the kernel chooses.
-pub fn tcp_listener() -> Result<Fd> {
-    const IPV4: u16 = 2;
-    /// The kernel lowers it to its own limit.
-    const BACKLOG: usize = 4096;
+fn loopback_address(port: u16) -> [u8; 16] {
     let mut address = [0u8; 16];
     address[..2].copy_from_slice(&IPV4.to_ne_bytes());
+    address[2..4].copy_from_slice(&port.to_be_bytes());
     address[4..8].copy_from_slice(&[127, 0, 0, 1]);
+    address
+}
+
+/// Listens on a port of 127.0.0.1 that the kernel chooses.
+pub fn tcp_listener() -> Result<Fd> {
+    /// The kernel lowers it to its own limit.
+    const BACKLOG: usize = 4096;
+    let address = loopback_address(0);
     let socket = tcp_socket(IPV4.into())?;
     call(SYS_BIND, [socket, address.as_ptr() as usize, address.len()])
         .and_then(|_| call(SYS_LISTEN, [socket, BACKLOG]))
         .map(|_| socket)
         .inspect_err(|_| close(socket))
+}
+
+pub fn tcp_connect(port: u16) -> Result<Fd> {
+    connect_to(IPV4, &loopback_address(port))
 }
 
 pub fn tcp_socket(family: usize) -> Result<Fd> {

@@ -18,7 +18,11 @@ pub enum Blame {
 impl CallError {
     pub fn blame(&self) -> Blame {
         match self {
-            Self::Request(_) | Self::Abandoned | Self::Cancelled => Blame::Caller,
+            Self::Request(_)
+            | Self::BadRequest(_)
+            | Self::RequestTooLarge(_)
+            | Self::Abandoned
+            | Self::Cancelled => Blame::Caller,
             Self::Busy(_)
             | Self::Unreachable(_)
             | Self::Stopped
@@ -27,7 +31,8 @@ impl CallError {
             Self::Start(cause) => cause.blame(),
             Self::NeverFits { .. }
             | Self::Timeout
-            | Self::FunctionFailed
+            | Self::FunctionFailed(_)
+            | Self::ResultTooLarge(_)
             | Self::InvalidReply(_)
             | Self::Died(_)
             | Self::Protocol(_)
@@ -52,6 +57,7 @@ impl StartError {
             | Self::Exec(_)
             | Self::Died(_)
             | Self::BadSocket(_)
+            | Self::Reported { .. }
             | Self::AppFailed(_)
             | Self::AppNotReady(_)
             | Self::SandboxNotAllowed

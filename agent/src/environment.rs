@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use drivers::Feature;
 
 use crate::{
-    EnvironmentSpec, Limits, StartError,
+    EnvironmentSpec, FunctionSpec, StartError,
     container::{Blueprint, ImageSource, Role},
     node::{Node, PoolEntry},
     scheduler::PoolKey,
@@ -40,7 +40,8 @@ impl Environment {
             Role::Environment(spec.name.clone()),
         );
         let blueprint = Blueprint {
-            parks_itself: true,
+            parking: spec.parking,
+            network: spec.parking.network(),
             ..Blueprint::new(image, spec.limits, role)
         };
         let entry = PoolEntry {
@@ -98,12 +99,15 @@ impl Environment {
         self.0.termination_grace
     }
 
-    /// The pool, if its containers can be given these limits: a mounted `/tmp` cannot be resized.
-    pub(crate) fn pool_for(&self, limits: &Limits) -> Option<PoolKey> {
-        let own = &self.0.blueprint.limits;
-        let fits = match self.0.node.host.supports(Feature::Resize) {
-            true => limits.tmpfs_bytes == own.tmpfs_bytes,
-            false => limits == own,
+    /// The pool, if its containers can serve this function: a mounted `/tmp` cannot be resized.
+    pub(crate) fn pool_for(&self, function: &FunctionSpec) -> Option<PoolKey> {
+        let (host, own) = (&self.0.node.host, &self.0.blueprint.limits);
+        if function.protocol.uses_ports() && !host.supports(Feature::OwnPorts) {
+            return None;
+        }
+        let fits = match host.supports(Feature::Resize) {
+            true => function.limits.tmpfs_bytes == own.tmpfs_bytes,
+            false => function.limits == *own,
         };
         fits.then_some(self.0.pool)
     }

@@ -2,6 +2,7 @@
 
 use std::{fmt, io, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use drivers::{DriverError, Exit};
 use nix::errno::Errno;
 
@@ -47,9 +48,9 @@ pub enum CallError {
     /// The function ran past its timeout, or answered 504.
     #[error("Timed out")]
     Timeout,
-    /// The function answered 502.
+    /// The function says that the call failed.
     #[error("function failed")]
-    FunctionFailed,
+    FunctionFailed(Option<Box<Detail>>),
     #[error("invalid function response: {0}")]
     InvalidReply(String),
     #[error("error receiving function response: {0}")]
@@ -60,6 +61,13 @@ pub enum CallError {
     ReplyHeadersTooLarge,
     #[error("function response body too large (FN_MAX_RESPONSE_SIZE)")]
     ReplyTooLarge,
+    #[error("function response body too large: its protocol allows {0} bytes, unless it streams")]
+    ResultTooLarge(usize),
+    /// The function's protocol cannot carry this request.
+    #[error("{0}")]
+    BadRequest(String),
+    #[error("the request is too large: the function's protocol allows {0} bytes")]
+    RequestTooLarge(usize),
     /// The caller's own body failed. The source is that body's error.
     #[error("the request body could not be read: {0}")]
     Request(#[source] RequestError),
@@ -76,6 +84,37 @@ pub enum CallError {
     StreamClosed,
     #[error("the call's record could not be written: {0}")]
     Unrecorded(String),
+}
+
+impl CallError {
+    pub fn detail(&self) -> Option<&Detail> {
+        match self {
+            Self::FunctionFailed(detail) => detail.as_deref(),
+            Self::Start(StartError::Reported { detail, .. }) => Some(detail),
+            _ => None,
+        }
+    }
+}
+
+/// A function's own word on its failure. No error's text has it, since any caller may see that.
+#[derive(Clone, Debug, Default)]
+pub struct Detail {
+    /// For the call's record.
+    pub line: String,
+    /// The error in JSON, if the function speaks Lambda's protocol, whose callers expect that.
+    pub document: Option<Bytes>,
+}
+
+impl Detail {
+    const MAX_LINE_BYTES: usize = 1024;
+
+    pub(crate) fn of(text: &str) -> Box<Self> {
+        let text = &text[..text.floor_char_boundary(Self::MAX_LINE_BYTES)];
+        Box::new(Self {
+            line: text.trim().replace(char::is_control, " "),
+            document: None,
+        })
+    }
 }
 
 /// A request body's error, shared between the reply and the record.
@@ -158,9 +197,16 @@ pub enum StartError {
     BadSocket(String),
     #[error(
         "Container initialization timed out: it did not listen on FN_LISTENER within {0:?}. A slow \
-         start needs a longer `init_timeout`, and an ordinary web server needs `protocol: http`"
+         start needs a longer `init_timeout`, an ordinary web server needs `protocol: http`, and \
+         an image for Lambda needs `protocol: lambda`"
     )]
     Timeout(Duration),
+    /// The function says that it cannot start.
+    #[error("{INIT_FAILED}: {summary}")]
+    Reported {
+        summary: String,
+        detail: Box<Detail>,
+    },
     /// These two carry their whole explanation, which Fn's words would not fit.
     #[error("{0}")]
     AppFailed(String),
@@ -204,6 +250,20 @@ impl StartError {
             Self::Died(_) | Self::Exec(_) | Self::AppFailed(_) => Self::AppFailed(advised),
             Self::Timeout(_) | Self::AppNotReady(_) => Self::AppNotReady(advised),
             _ => self,
+        }
+    }
+
+    /// Makes sure that a reported cause is both in the error and in the start's log.
+    pub(crate) fn reconcile_with(&mut self, log: &mut Vec<u8>) {
+        let Self::Reported { detail, .. } = self else {
+            return;
+        };
+        let text = String::from_utf8_lossy(log).into_owned();
+        if detail.line.is_empty() {
+            let last = text.lines().rfind(|line| !line.trim().is_empty());
+            *detail = Detail::of(last.unwrap_or_default());
+        } else if !text.contains(&detail.line) {
+            log.extend(format!("{}\n", detail.line).bytes());
         }
     }
 

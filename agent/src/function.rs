@@ -66,7 +66,7 @@ impl Function {
         if let Code::Package { environment, .. } = &spec.code {
             policy.has_package = true;
             policy.grace = environment.termination_grace();
-            policy.pool = environment.pool_for(&spec.limits);
+            policy.pool = environment.pool_for(&spec);
             policy.scaling.standby = 0;
         }
         if spec.writes_a_volume() {
@@ -75,6 +75,7 @@ impl Function {
         }
         if cost != Resources::NONE {
             policy.cost.descriptors += spec.protocol.descriptors();
+            policy.worker_cost.descriptors += spec.protocol.descriptors();
             if spec.scaling.workers > 1 {
                 policy.cost.descriptors += policy.worker_cost.descriptors;
             }

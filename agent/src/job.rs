@@ -34,6 +34,8 @@ pub struct JobSpec {
     pub image: ImageSpec,
     /// Empty means the image's own entrypoint and command.
     pub argv: Vec<String>,
+    /// `None` is the image's.
+    pub workdir: Option<String>,
     pub env: BTreeMap<String, String>,
     pub limits: Limits,
     pub timeout: Duration,
@@ -125,6 +127,7 @@ async fn execute(
         Role::Job,
     );
     blueprint.argv.clone_from(&job.argv);
+    blueprint.workdir.clone_from(&job.workdir);
     if !geteuid().is_root() {
         // So that the server can read whatever the job writes.
         let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());

@@ -5,6 +5,7 @@
 
 mod agent;
 mod blame;
+pub mod budget;
 mod call;
 mod capacity;
 mod claims;
@@ -45,7 +46,7 @@ pub use function::Function;
 pub use headers::remove_hop_by_hop;
 pub use job::{JobError, JobOutcome, JobSpec};
 pub use log::{Log, LogBlock};
-pub use protocol::{HttpApp, Intent, Origin, Protocol};
+pub use protocol::{FissionFunction, HttpApp, Intent, Origin, Parking, Protocol, lambda};
 pub use repoll::repoll;
 pub use scheduler::{ContainerState, Resources};
 pub use snapshot::{ContainerSnapshot, Snapshot};

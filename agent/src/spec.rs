@@ -12,7 +12,7 @@ use drivers::Allowance;
 use futures_util::future::BoxFuture;
 
 use crate::{
-    Environment, Protocol, PullPolicy, Resources, StartError,
+    Environment, Parking, Protocol, PullPolicy, Resources, StartError,
     capacity::{CONTAINER_DESCRIPTORS, WORKER_DESCRIPTORS},
 };
 
@@ -213,6 +213,7 @@ impl PartialEq for TreeId {
 pub struct EnvironmentSpec {
     pub name: String,
     pub image: ImageSpec,
+    pub parking: Parking,
     pub limits: Limits,
     /// Containers kept ready when there is little demand.
     pub pool_size: u32,

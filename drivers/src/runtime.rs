@@ -33,6 +33,8 @@ pub type IdleSpec = dyn Fn(&Image) -> io::Result<ContainerSpec> + Send + Sync;
 pub enum Feature {
     Freeze,
     Resize,
+    /// Every container on the default network has its ports to itself.
+    OwnPorts,
 }
 
 /// One container, from its launch to its removal. Dropping the handle does not remove it.

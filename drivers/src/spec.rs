@@ -10,6 +10,8 @@ pub struct ContainerSpec {
     pub image_id: String,
     /// Replaces both the image's entrypoint and its command.
     pub argv: Vec<String>,
+    /// Replaces the image's working directory.
+    pub workdir: Option<String>,
     /// `NAME=value` entries on top of the image's. Anyone who can inspect the container sees them.
     pub env: Vec<String>,
     /// Added to the labels that name the installation and the run.
@@ -41,7 +43,7 @@ pub struct Allowance {
 
 #[derive(Clone, Debug)]
 pub struct Mount {
-    /// The directory as the engine sees it.
+    /// The directory or file as the engine sees it.
     pub source: String,
     pub target: String,
     pub read_only: bool,

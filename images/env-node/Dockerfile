@@ -9,5 +9,5 @@ RUN if command -v apt-get; then \
 COPY *.js /opt/fnserver/
 COPY fnserver-build /usr/local/bin/
 RUN chmod -R a+rX /opt/fnserver && chmod 755 /usr/local/bin/fnserver-build \
-    && { test -e /function || ln -sfn /.fnserver/package /function; }
+    && for link in /function /var/task; do test -e $link || ln -sfn /.fnserver/package $link || exit; done
 ENTRYPOINT ["node", "/opt/fnserver/runtime.js"]

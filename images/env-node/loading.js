@@ -47,7 +47,7 @@ function findFile(stem) {
   const candidates = SUFFIXES.map((suffix) => stem + suffix);
   const file = candidates.find(isFile);
   if (!file) {
-    throw new Error(`The package has none of ${candidates.join(', ')}`);
+    throw Object.assign(new Error(`The package has none of ${candidates.join(', ')}`), { code: 'MODULE_NOT_FOUND' });
   }
   return file;
 }

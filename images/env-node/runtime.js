@@ -4,6 +4,7 @@
 const { spawn } = require('node:child_process');
 const fs = require('node:fs');
 const { serveHandler } = require('./handler');
+const { serveLambda } = require('./lambda');
 const { rehearse } = require('./serving');
 const { serveApp } = require('./web');
 
@@ -62,6 +63,9 @@ async function main() {
   }
   const { FN_PACKAGE_DIR = '', FN_HANDLER = '', FN_LISTENER, PORT } = process.env;
   process.chdir(FN_PACKAGE_DIR);
+  if (process.env.FN_FORMAT === 'lambda') {
+    return serveLambda(FN_HANDLER);
+  }
   await (FN_LISTENER ? serveHandler(FN_HANDLER, FN_LISTENER.replace(/^unix:/, '')) : serveApp(FN_HANDLER, Number(PORT)));
 }
 

@@ -11,10 +11,11 @@ RUN if command -v apt-get; then \
     fi
 ARG PIP_NO_INDEX
 COPY requirements*.txt /opt/fnserver/
-# The web servers have a folder of their own, where neither a package nor its build finds them.
+# The web servers and AWS's libraries have folders of their own, where a build does not find them.
 # The root is read-only at run time, so bytecode that is missing now would be compiled at every start.
 RUN python3 -m pip install --no-cache-dir --requirement /opt/fnserver/requirements.txt \
     && python3 -m pip install --no-cache-dir --requirement /opt/fnserver/requirements-web.txt --target /opt/fnserver/servers \
+    && python3 -m pip install --no-cache-dir --requirement /opt/fnserver/requirements-lambda.txt --target /opt/fnserver-lambda \
     && python3 -m pip install --no-cache-dir --requirement /opt/fnserver/requirements-build.txt --target /opt/fnserver-build \
     && python3 -m compileall -q -x '/(site-packages|test|tests)/' "$(python3 -c 'import os; print(os.path.dirname(os.__file__))')" \
     && { test -e /usr/share/zoneinfo || ln -s "$(python3 -c 'import tzdata; print(tzdata.__path__[0])')/zoneinfo" /usr/share/; }
@@ -25,5 +26,5 @@ RUN site=$(python3 -c 'import sysconfig; print(sysconfig.get_path("purelib"))') 
     && echo 'import fnserver_site; fnserver_site.join()' >"$site/fnserver.pth" \
     && python3 -m compileall -q /opt/fnserver "$site/fnserver_site.py" \
     && chmod -R a+rX /opt/fnserver "$site/fnserver_site.py" && chmod 755 /usr/local/bin/fnserver-build \
-    && { test -e /function || ln -sfn /.fnserver/package /function; }
+    && for link in /function /var/task; do test -e $link || ln -sfn /.fnserver/package $link || exit; done
 ENTRYPOINT ["python3", "-u", "/opt/fnserver/runtime.py"]

@@ -7,6 +7,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
@@ -59,13 +60,24 @@ def only_file(entries: list[str]) -> str | None:
     return None
 
 
+class OnlyFile:
+    """Finds a package's only file under the name of the handler's module."""
+
+    def __init__(self, name: str, path: str) -> None:
+        # The loader is named because the file need not end in .py.
+        loader = importlib.machinery.SourceFileLoader(name, path)
+        self.spec = ModuleSpec(name, loader, origin=path)
+        self.spec.has_location = True
+        self.loader = loader
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        return self.spec if name == self.spec.name else None
+
+
 def import_file(name: str, path: str) -> ModuleType:
-    # The loader is named because the file need not end in .py.
-    loader = importlib.machinery.SourceFileLoader(name, path)
-    spec = importlib.machinery.ModuleSpec(name, loader, origin=path)
-    spec.has_location = True
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    loader.exec_module(module)
+    file = OnlyFile(name, path)
+    module = sys.modules[name] = importlib.util.module_from_spec(file.spec)
+    file.loader.exec_module(module)
     return module
 
 

@@ -1,4 +1,4 @@
-"""Runs an Fn handler or a web app, doing before release all that does not need the function."""
+"""Runs a handler or a web app, doing before release all that does not need the function."""
 
 import asyncio
 import gc
@@ -8,6 +8,7 @@ import sys
 import time
 from typing import BinaryIO
 
+import aws
 import loading
 import serving
 import stopping
@@ -16,19 +17,21 @@ import workers
 from fnserver_site import RELEASED
 
 CONTAINER = "/.fnserver"
-# The interpreter, the linker and the FDK read these once, as they start.
-STARTUP_VARIABLES = ("PYTHON", "LD_", "LANG", "LC_", "FDK_DEBUG", "FN_LOGFRAME_")
+# The interpreter, the linker, the FDK and AWS's runtime read these once, as they start.
+STARTUP_VARIABLES = ("PYTHON", "LD_", "LANG", "LC_", "FDK_DEBUG", "FN_LOGFRAME_") + aws.SETTINGS
 # A container that was made for a waiting call is released sooner than this.
 UNWANTED_AFTER_SECONDS = 0.1
 
 
-def import_servers_until_released(release: BinaryIO) -> None:
-    """Only web apps need these, so nothing waits for them all."""
+def import_ahead_until_released(release: BinaryIO) -> None:
+    """Only Lambda's handlers or web apps need these, so nothing waits for them all."""
     patience = UNWANTED_AFTER_SECONDS
-    for module in web.SERVER_MODULES:
+    steps = [(aws.import_module, module) for module in aws.MODULES]
+    steps += [(web.import_server_module, module) for module in web.SERVER_MODULES]
+    for step, module in steps:
         if select.select([release], [], [], patience)[0]:
             break
-        web.import_server_module(module)
+        step(module)
         gc.freeze()
         patience = 0
 
@@ -39,7 +42,7 @@ def park(home: str = CONTAINER) -> dict[str, str]:
         with open(f"{home}/events", "wb", buffering=0) as events:
             events.write(b"workers fork\nparked\n" if home == CONTAINER else b"parked\n")
         if home == CONTAINER:
-            import_servers_until_released(release)
+            import_ahead_until_released(release)
         message = release.readall()
     if not message.endswith(b"\0\0"):
         sys.exit("The server went away before it released this container.")
@@ -83,16 +86,20 @@ def main() -> None:
         adopt(park())
     directory, name = os.environ["FN_PACKAGE_DIR"], os.environ.get("FN_HANDLER", "")
     concurrency = int(os.environ.get("FN_CONCURRENCY", "1"))
+    preloads = workers.are_wanted() and os.environ["FN_PRELOAD"] == "true"
     handler = None
+    as_lambda = aws.Runtime(directory, name, preloads) if aws.is_wanted() else None
+    if preloads and not as_lambda:
+        handler = loop.run_until_complete(load_handler(directory, name))
     if workers.are_wanted():
-        if os.environ["FN_PRELOAD"] == "true":
-            handler = loop.run_until_complete(load_handler(directory, name))
         workers.fork_on_demand(park)
         # The old loop's descriptors are shared with every other worker.
         loop = asyncio.new_event_loop()
         asyncio.set_event_loop(loop)
     try:
-        if "FN_LISTENER" in os.environ:
+        if as_lambda:
+            as_lambda.serve()
+        elif "FN_LISTENER" in os.environ:
             if handler is None:
                 handler = loop.run_until_complete(load_handler(directory, name))
             loop.run_until_complete(serve_handler(handler, concurrency))

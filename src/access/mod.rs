@@ -3,6 +3,7 @@
 //! Every token is in memory, so a check reads no SQL and the very next request sees a revocation.
 
 mod audit;
+mod aws;
 mod grant;
 mod references;
 mod routes;
@@ -14,12 +15,13 @@ use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 
-use self::grant::Holder;
 pub use self::{
     audit::{Audit, AuditConfig},
+    aws::{AwsCredentials, OpenedCredentials},
     grant::Grant,
     routes::{Need, is_public, need_of},
 };
+use self::{aws::Issuer, grant::Holder};
 use crate::{
     catalog::Catalog,
     error::Result,
@@ -39,6 +41,7 @@ struct Shared {
     store: Store,
     catalog: Catalog,
     has_api_token: bool,
+    issuer: Issuer,
     /// By hash, so the time that a lookup takes says nothing about a secret.
     holders: RwLock<HashMap<TokenHash, Arc<Holder>>>,
     turn: Mutex<()>,
@@ -69,6 +72,7 @@ impl Access {
             None => tracing::warn!("FN_API_TOKEN is not set, so only named tokens are let in"),
         }
         Ok(Self(Arc::new(Shared {
+            issuer: Issuer::new(store.tokens().issuer_key().await?),
             store,
             catalog,
             has_api_token: api_token.is_some(),

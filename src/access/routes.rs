@@ -19,6 +19,7 @@ pub enum Need {
 const READ: &[Scope] = &[Scope::Read];
 /// Whoever may make an async call may also collect its result.
 const READ_OR_INVOKE: &[Scope] = &[Scope::Read, Scope::Invoke];
+const INVOKE: &[Scope] = &[Scope::Invoke];
 const DEPLOY: &[Scope] = &[Scope::Deploy];
 const ADMIN: &[Scope] = &[Scope::Admin];
 
@@ -38,6 +39,7 @@ const ROUTES: &[(&str, &str, Need, &str)] = &[
     ("GET",    "/v2/tokens",                               Server(ADMIN),         ""),
     ("POST",   "/v2/tokens",                               Server(ADMIN),         "token.create"),
     ("DELETE", "/v2/tokens/{token_id}",                    Server(ADMIN),         "token.revoke"),
+    ("POST",   "/v2/aws-credentials",                      Checked(INVOKE),       "aws_credentials.create"),
     ("GET",    "/v2/audit",                                Checked(ADMIN),        ""),
 
     ("GET",    "/v2/apps",                                 Checked(READ),         ""),

@@ -46,8 +46,10 @@ fn complete(mut declared: OpenApi) -> Value {
 
     // The dashboard lists a function's settings from the `Settings` schema.
     let schemas = &mut description["components"]["schemas"];
-    let defaults = [Protocol::HttpStream, Protocol::Http].map(RevisionSettings::defaults_of);
-    let [usual, of_http] = defaults.map(|settings| json!(settings));
+    let defaults_of = |protocol| json!(RevisionSettings::defaults_of(protocol));
+    let usual = defaults_of(Protocol::HttpStream);
+    let others =
+        [Protocol::Http, Protocol::Lambda, Protocol::Fission].map(|it| (it, defaults_of(it)));
     for field in FUNCTION_FIELDS {
         let mut input = schemas["FunctionInput"]["properties"][field.name].clone();
         match field.kind {
@@ -69,11 +71,12 @@ fn complete(mut declared: OpenApi) -> Value {
         }
         // Not as `default`, which a generated client would send with every update.
         let meaning = input["description"].as_str().unwrap_or_default();
-        let (usual, of_http) = (&usual[field.name], &of_http[field.name]);
-        let exception = match usual == of_http || field.name == "protocol" {
-            true => String::new(),
-            false => format!(", or {of_http} with the protocol `http`"),
-        };
+        let usual = &usual[field.name];
+        let exception: String = (others.iter())
+            .map(|(protocol, defaults)| (protocol, &defaults[field.name]))
+            .filter(|(_, own)| *own != usual && field.name != "protocol")
+            .map(|(protocol, own)| format!(", or {own} with the protocol `{protocol}`"))
+            .collect();
         input["description"] = json!(format!("{meaning} The default is {usual}{exception}."));
         schemas["FunctionInput"]["properties"][field.name] = input;
     }
@@ -110,9 +113,12 @@ mod tests {
             .as_str()
             .unwrap();
         assert!(sleep.ends_with("The default is false, or true with the protocol `http`."));
-        let protocols = json!(["http-stream", "http", null]);
+        let protocols = json!(["http-stream", "http", "lambda", "fission", null]);
         assert_eq!(taken["properties"]["protocol"]["enum"], protocols);
-        assert_eq!(schemas["Protocol"]["enum"], json!(["http-stream", "http"]));
+        assert_eq!(
+            schemas["Protocol"]["enum"],
+            json!(["http-stream", "http", "lambda", "fission"])
+        );
         assert_eq!(taken["required"], Value::Null);
     }
 }

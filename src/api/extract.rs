@@ -7,6 +7,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use agent::budget::{Charge, ReadError, read_whole};
 use axum::{
     body::Body,
     extract::{FromRequest, FromRequestParts, Request},
@@ -20,7 +21,6 @@ use serde_json::value::RawValue;
 
 use super::{Api, audit::GivenFields};
 use crate::{
-    budget::{Charge, ReadError, read_whole},
     error::Error,
     http_error::{HttpError, JSON},
     model::Id,

@@ -23,7 +23,7 @@ use crate::{
     access::Grant,
     http_error::{ErrorBody, HttpError},
     images::BuildEvent,
-    model::AuditOutcome,
+    model::{AuditOutcome, Protocol},
 };
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -37,6 +37,18 @@ pub fn routes() -> OpenApiRouter<Api> {
 #[schema(as = Image)]
 pub struct ImageView {
     pub id: String,
+    /// Present if the image shows which protocol it speaks, as one for Lambda does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protocol: Option<Protocol>,
+}
+
+impl From<drivers::Image> for ImageView {
+    fn from(image: drivers::Image) -> Self {
+        Self {
+            protocol: agent::lambda::is_built_for(&image).then_some(Protocol::Lambda),
+            id: image.id,
+        }
+    }
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -66,8 +78,7 @@ async fn find_image(
     grant: Grant,
 ) -> Result<Json<ImageView>, HttpError> {
     grant.check_image_use(&name)?;
-    let id = api.images.id_of(&name).await?;
-    Ok(Json(ImageView { id }))
+    Ok(Json(api.images.find(&name).await?.into()))
 }
 
 /// Build an image from a tar that has a Dockerfile at its top
@@ -115,6 +126,5 @@ async fn load_image(
     body: Body,
 ) -> Result<Json<ImageView>, HttpError> {
     let archive = streamed(body);
-    let id = api.images.load(&name, archive, &grant).await?;
-    Ok(Json(ImageView { id }))
+    Ok(Json(api.images.load(&name, archive, &grant).await?.into()))
 }

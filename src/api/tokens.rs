@@ -1,7 +1,7 @@
-//! `/v2/tokens` and `/v2/whoami`.
+//! `/v2/tokens`, `/v2/aws-credentials` and `/v2/whoami`.
 
 use axum::extract::State;
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};
@@ -12,7 +12,7 @@ use super::{
     paging::Page,
 };
 use crate::{
-    access::Grant,
+    access::{AwsCredentials, Grant},
     http_error::{ErrorBody, HttpError},
     model::{Identity, Token, TokenInput},
 };
@@ -22,6 +22,7 @@ pub fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(whoami))
         .routes(routes!(list_tokens, create_token))
         .routes(routes!(revoke_token))
+        .routes(routes!(create_aws_credentials))
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -83,4 +84,34 @@ async fn create_token(
 async fn revoke_token(State(api): State<Api>, PathId(id): PathId) -> Result<StatusCode, HttpError> {
     api.access.revoke_token(id).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// A misspelt field is refused, since ignoring it would give the token's own reach.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct AwsCredentialsInput {
+    /// An app's invoke key, for the credentials to stand for in place of the request's token.
+    #[schema(write_only)]
+    invoke_key: Option<String>,
+}
+
+/// Make credentials with which AWS's clients can use Lambda's Invoke API
+#[utoipa::path(
+    post, path = "/v2/aws-credentials", tag = "access",
+    request_body = AwsCredentialsInput,
+    responses(
+        (status = 200, description = "They last as long as the token or the key", body = AwsCredentials),
+        (status = 400, description = "The request is not valid", body = ErrorBody),
+    ),
+)]
+async fn create_aws_credentials(
+    State(api): State<Api>,
+    grant: Grant,
+    headers: HeaderMap,
+    Json(input): Json<AwsCredentialsInput>,
+) -> Result<Json<AwsCredentials>, HttpError> {
+    let key = input.invoke_key.as_deref();
+    Ok(Json(
+        api.access.issue_aws_credentials(key, &headers, &grant)?,
+    ))
 }

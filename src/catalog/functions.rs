@@ -8,6 +8,7 @@ use std::{
 use super::{
     Catalog, Change, ImageLookup, Selection, Shared,
     index::Index,
+    membership::{check_package, inherit_limits, inherit_protocol},
     reconciler::{OnPulled, Pulled},
 };
 use crate::{
@@ -185,6 +186,7 @@ impl Catalog {
 
     fn plan_creation(&self, index: &Index, mut input: FunctionInput) -> Result<Function, Refusal> {
         inherit_limits(index, &mut input, None);
+        inherit_protocol(index, &mut input, None);
         let function = Function::create(input, self.0.max_timeout)?;
         check_new(index, &function)?;
         Ok(function)
@@ -217,9 +219,10 @@ impl Catalog {
         let old = index.function(id)?.function.clone();
         let latest = old.latest();
         inherit_limits(index, &mut input, latest.code.environment());
+        inherit_protocol(index, &mut input, latest.code.environment());
         let names_image = input.image.as_ref().is_some_and(|image| !image.is_empty());
         let (new, code, settings) = old.updated(input, self.0.max_timeout)?;
-        check_package(index, old.app_id, &code)?;
+        check_package(index, old.app_id, &code, settings.protocol)?;
         Ok(Update {
             keeps_rollback: latest.restored_from.is_some()
                 && latest.code.image_id().is_some()
@@ -292,49 +295,16 @@ impl Catalog {
     }
 }
 
-/// A function that joins an environment, or resets its limits in one, takes the limits that it does
-/// not give from there.
-fn inherit_limits(index: &Index, input: &mut FunctionInput, current: Option<&str>) {
-    let stays = input.image.as_deref().is_none_or(str::is_empty);
-    let named = input.environment.as_deref().filter(|name| !name.is_empty());
-    let name = named.or(current.filter(|_| stays));
-    let Some(environment) = name.and_then(|name| index.environments.get(name)) else {
-        return;
-    };
-    let joins = name != current;
-    if joins || input.resets("memory") {
-        let memory = input.memory.filter(|&memory| memory != 0);
-        input.memory = memory.or(Some(environment.memory.into()));
-    }
-    if joins || input.resets("cpus") {
-        input.cpus = input.cpus.or(Some(environment.cpus.into()));
-    }
-}
-
 fn check_new(index: &Index, function: &Function) -> Result<(), Refusal> {
     let app = index.app(function.app_id)?;
     if app.function_ids.contains_key(&function.name) {
         return Err(Refusal::conflict("Fn with specified name already exists"));
     }
-    check_package(index, function.app_id, &function.latest().code)
-}
-
-fn check_package(index: &Index, app_id: Id, code: &RevisionCode) -> Result<(), Refusal> {
-    let (Some(name), Some(id)) = (code.environment(), code.package()) else {
-        return Ok(());
-    };
-    index.environment_named(name)?;
-    if let Some(owner) = crate::model::Environment::owner(name)
-        && owner != index.app(app_id)?.app.name
-    {
-        return Err(Refusal::invalid(format!(
-            "Environment {name:?} is only for the app {owner}"
-        )));
-    }
-    match &index.package(id)?.environment {
-        own if own == name => Ok(()),
-        own => Err(Refusal::invalid(format!(
-            "Package {id} belongs to environment {own:?}, not to {name:?}"
-        ))),
-    }
+    let latest = function.latest();
+    check_package(
+        index,
+        function.app_id,
+        &latest.code,
+        latest.settings.protocol,
+    )
 }

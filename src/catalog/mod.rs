@@ -12,6 +12,7 @@ mod environments;
 mod functions;
 mod images;
 mod index;
+mod membership;
 mod packages;
 mod reconciler;
 mod resolve;

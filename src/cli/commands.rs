@@ -61,6 +61,7 @@ pub enum Command {
     #[command(after_help = examples!(
         "fnserver init --runtime python hello",
         "fnserver init --runtime docker --name resize",
+        "fnserver init --runtime lambda-python orders",
     ))]
     Init(init::Args),
 
@@ -68,6 +69,7 @@ pub enum Command {
     #[command(after_help = examples!(
         "fnserver deploy",
         "fnserver deploy --app shop ./orders",
+        "fnserver deploy function.zip",
         "fnserver deploy --dry-run",
         "fnserver deploy --canary 10",
         "fnserver deploy --canary 10,50 --every 2m --wait",
@@ -188,6 +190,7 @@ pub enum Command {
         "fnserver environment create python",
         "fnserver environment update python --pool-size 5 --memory 256m",
         "fnserver environment create ruby --image registry.example.com/env-ruby:3",
+        "fnserver environment create fission-python --protocol fission --image ghcr.io/fission/python-env",
     ))]
     Environment(environment::Action),
 
@@ -205,6 +208,14 @@ pub enum Command {
         "fnserver token revoke shop-ci",
     ))]
     Token(token::Action),
+
+    /// Print variables that point AWS's clients at this server, with credentials that can only invoke.
+    /// They stand for the key in FN_INVOKE_KEY, or else for your token.
+    #[command(after_help = examples!(
+        "eval \"$(fnserver aws-credentials)\"",
+        "aws lambda invoke --function-name shop.orders result.json",
+    ))]
+    AwsCredentials,
 
     /// List who changed what, newest first.
     #[command(after_help = examples!("fnserver audit", "fnserver audit shop --by shop-ci --since 7d"))]

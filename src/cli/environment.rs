@@ -1,6 +1,6 @@
 //! `fnserver environment`.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{
     client::Client,
@@ -47,6 +47,12 @@ pub struct Fields {
     /// An image whose entrypoint is the runtime.
     #[arg(long)]
     image: Option<String>,
+    /// Say that the image is one of Fission's.
+    #[arg(long, value_parser = ["fission"], requires = "image")]
+    protocol: Option<String>,
+    /// Fission's version of the environment: 1, 2 or 3. By default, 3.
+    #[arg(long, value_name = "NUMBER", requires = "protocol")]
+    version: Option<u32>,
     /// Generic containers kept ready.
     #[arg(long, value_name = "COUNT")]
     pool_size: Option<u32>,
@@ -59,7 +65,7 @@ pub struct Fields {
     /// Where source is built. By default, in the environment's own image.
     #[arg(long, value_name = "IMAGE")]
     builder_image: Option<String>,
-    /// What builds source. By default, fnserver-build.
+    /// What builds source. By default fnserver-build, or for Fission build.
     #[arg(long, value_name = "COMMAND")]
     build_command: Option<String>,
     /// if-missing, always or never. By default, the server's.
@@ -89,6 +95,10 @@ pub async fn run(client: &Client, action: Action, out: Output) -> Result<()> {
             );
             let input = fields.input(client, fields.image.is_none()).await?;
             let created = client.save::<EnvironmentView>(None, &input).await?;
+            if input.protocol.is_some() && created.environment.protocol.is_none() {
+                client.delete(&created.path()).await?;
+                bail!("{} is too old to run Fission's images", client.base());
+            }
             out.print(&created, summary("Created", &created))
         }
         Action::Update { fields, rebuild } => {
@@ -125,6 +135,8 @@ impl Fields {
         Ok(EnvironmentInput {
             name: Some(self.name.clone()),
             image,
+            protocol: self.protocol.clone(),
+            version: self.version.map(i64::from),
             pool_size: self.pool_size.map(i64::from),
             memory: self.memory,
             cpus: self.cpus,

@@ -39,6 +39,10 @@ enum Template {
     Binary,
     /// An image of its own, from a Dockerfile.
     Docker,
+    /// A handler in Python, as AWS Lambda calls it.
+    LambdaPython,
+    /// The same in Node.
+    LambdaNode,
 }
 
 impl Template {
@@ -52,6 +56,20 @@ impl Template {
             Self::Binary => (
                 "binary",
                 &[("func", include_str!("../../examples/templates/func.sh"))],
+            ),
+            Self::LambdaPython => (
+                "python",
+                &[(
+                    "lambda_function.py",
+                    include_str!("../../examples/templates/lambda_function.py"),
+                )],
+            ),
+            Self::LambdaNode => (
+                "node",
+                &[(
+                    "index.mjs",
+                    include_str!("../../examples/templates/index.mjs"),
+                )],
             ),
             Self::Docker => (
                 "docker",
@@ -79,6 +97,12 @@ pub fn run(args: Args, out: Output) -> Result<()> {
         "{name:?} cannot be the name; give --name, with letters, digits, _ and -"
     );
     let (runtime, sources) = args.runtime.contents();
+    let (protocol, data) = match args.runtime {
+        Template::LambdaPython | Template::LambdaNode => {
+            ("protocol: lambda\n", r#"'{"name": "Ada"}'"#)
+        }
+        Template::Python | Template::Node | Template::Binary | Template::Docker => ("", "Ada"),
+    };
     // Unquoted, these would read as no value, or the start of a list.
     let needs_quotes = name.eq_ignore_ascii_case("null") || name.starts_with('-');
     let written = if needs_quotes {
@@ -87,7 +111,7 @@ pub fn run(args: Args, out: Output) -> Result<()> {
         name.clone()
     };
     let description = format!(
-        "schema_version: 20180708\nname: {written}\nruntime: {runtime}\nsleep: true\nworkers: 8\ntriggers:\n  \
+        "schema_version: 20180708\nname: {written}\nruntime: {runtime}\n{protocol}sleep: true\nworkers: 8\ntriggers:\n  \
          - name: {written}\n    type: http\n    source: /{name}\n"
     );
     let files = [sources, &[("func.yaml", &description)]].concat();
@@ -112,7 +136,7 @@ pub fn run(args: Args, out: Output) -> Result<()> {
     let app = project.apps.first().map_or("APP", |app| &app.name);
     let (dir, function) = (dir.to_string_lossy(), format!("{app}/{name}"));
     let next = format!(
-        "Wrote {} in {dir}\n\nRun it:   fnserver dev {dir}\nCall it:  fnserver invoke {function} -d Ada",
+        "Wrote {} in {dir}\n\nRun it:   fnserver dev {dir}\nCall it:  fnserver invoke {function} -d {data}",
         names.join(", ")
     );
     out.print(&json!({"name": function, "dir": dir, "files": names}), next)

@@ -1,6 +1,7 @@
 //! The command line. With no subcommand, the binary is the server.
 
 mod audit;
+mod aws_credentials;
 mod backup;
 mod calls;
 mod canary;
@@ -152,6 +153,7 @@ async fn dispatch(command: Command, server: Choice<'_>, out: Output) -> Result<(
         Command::Secret(action) => secret::run(&client()?, action, out).await,
         Command::Volume(action) => volume::run(&client()?, action, out).await,
         Command::Token(action) => token::run(&client()?, action, out).await,
+        Command::AwsCredentials => aws_credentials::run(&client()?, out).await,
         Command::Audit(args) => audit::run(&client()?, args, out).await,
         Command::Config(action) => config::run(&client()?, action, out).await,
         Command::Key(action) => key::run(&client()?, action, out).await,

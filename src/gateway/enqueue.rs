@@ -1,6 +1,9 @@
 //! An async call: the request is stored, and answered with 202.
 
-use agent::Intent;
+use agent::{
+    Intent,
+    budget::{Charge, ReadError, read_whole},
+};
 use axum::{
     body::Body,
     response::{IntoResponse, Response},
@@ -10,7 +13,6 @@ use http::{HeaderMap, StatusCode, header};
 
 use super::CALL_ID;
 use crate::{
-    budget::{Charge, ReadError, read_whole},
     error::Error,
     events::{AsyncCalls, Submission},
     http_error::{HttpError, JSON},

@@ -28,6 +28,7 @@ fn status(error: &CallError) -> StatusCode {
         (CallError::Unrecorded(_), _) => StatusCode::INTERNAL_SERVER_ERROR,
         (CallError::Start(cause), _) => start_status(cause),
         (CallError::Timeout, _) => StatusCode::GATEWAY_TIMEOUT,
+        (CallError::RequestTooLarge(_), _) => StatusCode::PAYLOAD_TOO_LARGE,
         // Not a 5xx, which proxies and clients would try again.
         (CallError::Cancelled, _) => StatusCode::CONFLICT,
         (CallError::NeverFits { .. }, _) | (_, Blame::Caller) => StatusCode::BAD_REQUEST,

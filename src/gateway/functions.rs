@@ -1,13 +1,16 @@
-//! `FN_GATEWAY_URL`: a function calls another of its app, as `/SECRET/NAME/PATH`. Nothing else is
-//! served there.
+//! `FN_GATEWAY_URL`: a function calls another of its app, as `/SECRET/NAME/PATH` or through
+//! Lambda's Invoke API. Nothing else is served there.
 
 use agent::{CALLER_DEPTH, CallingContainer, Parent};
-use axum::{body::Body, response::Response};
-use http::{HeaderMap, HeaderValue, Request, StatusCode, Uri, header::CONNECTION};
+use axum::{
+    body::Body,
+    response::{IntoResponse, Response},
+};
+use http::{HeaderValue, Request, StatusCode, Uri, header::CONNECTION, request::Parts};
 
 use super::{
-    Accepted, Gateway, Peer, enqueue::Pinned, forwarding, invoke_type, keys::INVOKE_KEY, path,
-    upgrade,
+    Accepted, Gateway, Peer, enqueue::Pinned, forwarding, invoke_type, keys::INVOKE_KEY, lambda,
+    path, upgrade,
 };
 use crate::{
     http_error::HttpError,
@@ -21,6 +24,13 @@ use crate::{
 const USAGE: &str = "Send the request to $FN_GATEWAY_URL/NAME, where NAME is a function of this \
                      app. Keep the whole of that variable, its path included";
 
+/// The function that a request comes from.
+pub struct CallingFunction<'a> {
+    container: &'a CallingContainer,
+    parent: Parent,
+    max_depth: u32,
+}
+
 impl Gateway {
     pub async fn handle_from(
         &self,
@@ -28,8 +38,13 @@ impl Gateway {
         request: Request<Body>,
         peer: Peer,
     ) -> Response {
-        let accepted = self.accept_from(container, request, peer);
-        let mut response = self.answer(accepted).await;
+        let mut response = match self.identify(container, request) {
+            Ok((caller, request)) if lambda::handles(request.uri().path()) => {
+                Box::pin(self.invoke_as_lambda(request, Some(caller), peer)).await
+            }
+            Ok((caller, request)) => self.answer(self.accept_from(&caller, request, peer)).await,
+            Err(refusal) => refusal.into_response(),
+        };
         // A frozen client would not see an idle connection close, and would lose its next request.
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             (response.headers_mut()).insert(CONNECTION, HeaderValue::from_static("close"));
@@ -37,29 +52,42 @@ impl Gateway {
         response
     }
 
+    /// Takes the secret off the request's path.
+    fn identify<'a>(
+        &self,
+        container: &'a CallingContainer,
+        mut request: Request<Body>,
+    ) -> Result<(CallingFunction<'a>, Request<Body>), HttpError> {
+        let uri = std::mem::take(request.uri_mut());
+        let (secret, rest) = first_segment(uri.path());
+        let parent = container.parent(secret, request.headers_mut());
+        let parent = parent.ok_or(HttpError::new(StatusCode::FORBIDDEN, USAGE))?;
+        *request.uri_mut() = target_of(rest, uri.query())?;
+        let max_depth = self.max_depth;
+        Ok((
+            CallingFunction {
+                container,
+                parent,
+                max_depth,
+            },
+            request,
+        ))
+    }
+
     fn accept_from(
         &self,
-        container: &CallingContainer,
+        caller: &CallingFunction,
         request: Request<Body>,
         peer: Peer,
     ) -> Result<Accepted, HttpError> {
         let (mut head, body) = request.into_parts();
         let uri = std::mem::take(&mut head.uri);
-        let (secret, rest) = first_segment(uri.path());
-        let parent = container.parent(secret, &mut head.headers);
-        let parent = parent.ok_or(HttpError::new(StatusCode::FORBIDDEN, USAGE))?;
-        let (name, rest) = first_segment(rest);
+        let (name, rest) = first_segment(uri.path());
         let (name, revision) = path::function(name).ok_or(HttpError::not_found(USAGE))?;
-        let app_id = Id::referred_to(&container.tenant);
-        let target = self.catalog.resolve_in_app(app_id, &name, revision);
+        let target = self
+            .catalog
+            .resolve_in_app(caller.app_id(), &name, revision);
         let target = target.map_err(|refusal| refusal.about(&format!("{name:.255}")))?;
-        if parent.depth >= self.max_depth {
-            let message = format!(
-                "A chain of calls between functions may be {} deep (FN_MAX_CALL_DEPTH)",
-                self.max_depth
-            );
-            return Err(HttpError::new(StatusCode::LOOP_DETECTED, message));
-        }
         let kind = invoke_type(&head.headers)?;
         let mut tunnel_charge = None;
         if kind == CallKind::Sync {
@@ -68,11 +96,9 @@ impl Gateway {
         if revision == Some(target.revision) {
             head.extensions.insert(Pinned);
         }
-        (head.extensions).insert(container.nested(&parent, kind == CallKind::Sync));
         head.uri = target_of(rest, uri.query())?;
-        head.headers.remove(INVOKE_KEY);
         let intent = forwarding::prepare_trigger(&mut head.headers, &[], 0, peer);
-        name_caller(&mut head.headers, container, &parent);
+        caller.chain(&mut head, kind)?;
         let invocation = Invocation {
             id: Id::generate(),
             target,
@@ -87,14 +113,38 @@ impl Gateway {
     }
 }
 
-/// The record is made from these too, so they last as long as an async call's request.
-fn name_caller(all: &mut HeaderMap, container: &CallingContainer, parent: &Parent) {
-    let name = container.function_name.rsplit('/').next();
-    headers::set(all, CALLER_NAME, name.unwrap_or_default());
-    headers::set(all, CALLER_FN_ID.as_str(), &container.function_id);
-    all.insert(CALLER_DEPTH, (parent.depth + 1).into());
-    if let Some(id) = &parent.call_id {
-        headers::set(all, CALLER_CALL_ID, id);
+impl CallingFunction<'_> {
+    pub fn app_id(&self) -> Id {
+        Id::referred_to(&self.container.tenant)
+    }
+
+    /// Makes a screened request the next call in this function's chain. The record is made from the
+    /// headers too, so they last as long as an async call's request.
+    pub fn chain(&self, head: &mut Parts, kind: CallKind) -> Result<(), HttpError> {
+        let Self {
+            container,
+            parent,
+            max_depth,
+        } = self;
+        if parent.depth >= *max_depth {
+            let message = format!(
+                "A chain of calls between functions may be {max_depth} deep (FN_MAX_CALL_DEPTH)"
+            );
+            return Err(HttpError::new(StatusCode::LOOP_DETECTED, message));
+        }
+        (head.extensions).insert(container.nested(parent, kind == CallKind::Sync));
+        let (all, name) = (
+            &mut head.headers,
+            container.function_name.rsplit('/').next(),
+        );
+        all.remove(INVOKE_KEY);
+        headers::set(all, CALLER_NAME, name.unwrap_or_default());
+        headers::set(all, CALLER_FN_ID.as_str(), &container.function_id);
+        all.insert(CALLER_DEPTH, (parent.depth + 1).into());
+        if let Some(id) = &parent.call_id {
+            headers::set(all, CALLER_CALL_ID, id);
+        }
+        Ok(())
     }
 }
 

@@ -18,7 +18,7 @@ use crate::{
 };
 
 pub struct Guard {
-    access: Access,
+    pub(super) access: Access,
     proxies: TrustedProxies,
     rates: Limiter,
     passwords: Passwords,
@@ -35,11 +35,7 @@ impl Guard {
     }
 
     pub fn admit_to_invoke(&self, headers: &mut HeaderMap, to: &Target) -> Result<(), HttpError> {
-        let needed = match to.is_private() {
-            true => Needed::Token,
-            false => Needed::by_app_of(to),
-        };
-        keys::take(headers, needed, to, &self.access)
+        keys::take(headers, Needed::to_invoke(to), to, &self.access)
     }
 
     /// Checks all but Basic authentication, which takes [`Self::sign_in`] next.

@@ -18,6 +18,14 @@ pub enum Needed {
 }
 
 impl Needed {
+    /// Of a caller who names the function itself, and not a trigger.
+    pub fn to_invoke(target: &Target) -> Self {
+        match target.is_private() {
+            true => Self::Token,
+            false => Self::by_app_of(target),
+        }
+    }
+
     pub fn by_app_of(target: &Target) -> Self {
         match target.requires_key() {
             true => Self::Key,
@@ -41,19 +49,12 @@ pub fn take(
     let mut is_too_narrow = false;
     let is_key = |text: &[u8]| target.requires_key() && target.accepts_key(text);
     let mut is_token = |text: &[u8]| {
-        let allowed = token_allows(text, target, access);
+        let allowed = token_allows(text, Scope::Invoke, target, access);
         is_too_narrow |= allowed == Some(false);
         allowed
     };
     let (mut passes, mut bearer_is_ours) = (false, false);
-    let bearers = headers.get_all(AUTHORIZATION).iter();
-    let bearers = bearers.filter_map(|value| after_scheme(value.as_bytes(), "Bearer "));
-    let keys = headers
-        .get_all(INVOKE_KEY)
-        .iter()
-        .map(HeaderValue::as_bytes);
-    let bearers = bearers.take(MOST_TRIED).map(|text| (text, true));
-    for (text, is_bearer) in bearers.chain(keys.take(MOST_TRIED).map(|text| (text, false))) {
+    for (text, is_bearer) in presented(headers) {
         let suffices = match is_key(text) {
             true => Some(needed == Needed::Key),
             false => is_token(text),
@@ -80,11 +81,26 @@ pub fn take(
     Err(HttpError::unauthorized(message, "Bearer".into()))
 }
 
+/// Whether the request presents a token that may read the logs of the target's app.
+pub fn may_read(headers: &HeaderMap, target: &Target, access: &Access) -> bool {
+    let mut all = presented(headers);
+    all.any(|(text, _)| token_allows(text, Scope::Read, target, access) == Some(true))
+}
+
+/// Each key or token, and whether it came as a bearer's.
+fn presented(headers: &HeaderMap) -> impl Iterator<Item = (&[u8], bool)> {
+    let bearers = headers.get_all(AUTHORIZATION).iter();
+    let bearers = bearers.filter_map(|value| after_scheme(value.as_bytes(), "Bearer "));
+    let bearers = bearers.take(MOST_TRIED).map(|text| (text, true));
+    let keys = headers.get_all(INVOKE_KEY).iter().take(MOST_TRIED);
+    bearers.chain(keys.map(|key| (key.as_bytes(), false)))
+}
+
 /// `None` if the text is no token.
-fn token_allows(text: &[u8], target: &Target, access: &Access) -> Option<bool> {
+fn token_allows(text: &[u8], scope: Scope, target: &Target, access: &Access) -> Option<bool> {
     let bearer = HeaderValue::try_from([b"Bearer ", text].concat()).ok()?;
     let grant = access.authenticate(&HeaderMap::from_iter([(AUTHORIZATION, bearer)]))?;
-    Some(grant.allows(Scope::Invoke, target.app_id))
+    Some(grant.allows(scope, target.app_id))
 }
 
 pub fn after_scheme<'a>(authorization: &'a [u8], scheme: &str) -> Option<&'a [u8]> {

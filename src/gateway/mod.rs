@@ -1,4 +1,5 @@
-//! `/invoke`, `/t` and host names: HTTP in, HTTP out. Every call takes this path, so it bypasses the router.
+//! `/invoke`, `/t`, host names and Lambda's Invoke API: HTTP in, HTTP out. Every call takes this
+//! path, so it bypasses the router.
 
 mod basic;
 mod enqueue;
@@ -7,6 +8,7 @@ mod forwarding;
 mod functions;
 mod guard;
 mod keys;
+mod lambda;
 mod path;
 mod proxy;
 mod rate;
@@ -15,17 +17,17 @@ mod upgrade;
 
 use std::{net::SocketAddr, sync::Arc};
 
-use agent::Passive;
+use agent::{Passive, budget::Charge};
 use axum::{
     body::Body,
     response::{IntoResponse, Response},
 };
+use futures_util::future::Either;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, request::Parts};
 
 use self::{enqueue::Pinned, path::Path};
 pub use self::{guard::Guard, proxy::TrustedProxies, upgrade::Tunnel};
 use crate::{
-    budget::Charge,
     catalog::{Catalog, Mount, Route, RouteError},
     events::{AsyncCalls, Events},
     http_error::HttpError,
@@ -93,7 +95,7 @@ impl Gateway {
     }
 
     pub fn handles(path: &str) -> bool {
-        path.starts_with("/invoke/") || path.starts_with("/t/")
+        path.starts_with("/invoke/") || path.starts_with("/t/") || lambda::handles(path)
     }
 
     /// With a `host`, every path belongs to that name's triggers.
@@ -103,7 +105,10 @@ impl Gateway {
         host: Option<&str>,
         peer: Peer,
     ) -> impl Future<Output = Response> {
-        self.answer(self.accept(request, host, peer))
+        if host.is_none() && lambda::handles(request.uri().path()) {
+            return Either::Left(Box::pin(self.invoke_as_lambda(request, None, peer)));
+        }
+        Either::Right(self.answer(self.accept(request, host, peer)))
     }
 
     async fn answer(&self, mut accepted: Result<Accepted, HttpError>) -> Response {

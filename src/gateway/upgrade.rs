@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use agent::{ReplyBody, Upgrade};
+use agent::{
+    ReplyBody, Upgrade,
+    budget::{BUDGET, Charge},
+};
 use axum::{body::Body, response::Response};
 use http::{HeaderName, HeaderValue, Method, Version, header, request::Parts};
 use http_body::Body as _;
 use parking_lot::Mutex;
 use tokio::io::DuplexStream;
 
-use crate::{
-    budget::{BUDGET, Charge},
-    error::Error,
-};
+use crate::error::Error;
 
 const WEBSOCKET: &str = "websocket";
 /// The buffers of both directions, in the connection's task and in the agent.

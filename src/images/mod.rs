@@ -69,11 +69,11 @@ impl ImageService {
         }
     }
 
-    pub async fn id_of(&self, name: &str) -> Result<String> {
+    pub async fn find(&self, name: &str) -> Result<drivers::Image> {
         check_image("name", None, name)?;
         let image = self.builder.inspect_image(name).await;
         let image = image.map_err(engine_fault)?;
-        Ok(image.ok_or(Refusal::NotFound("Image not found".into()))?.id)
+        Ok(image.ok_or(Refusal::NotFound("Image not found".into()))?)
     }
 
     /// Returns once the context has arrived. Dropping the receiver stops the build.
@@ -110,13 +110,13 @@ impl ImageService {
         name: &str,
         archive: impl Stream<Item = Result<Bytes, E>>,
         grant: &Grant,
-    ) -> Result<String, E> {
+    ) -> Result<drivers::Image, E> {
         self.admit(name, grant)?;
         let spool = self.spools.open(None).await?.receive(archive).await?;
         let (spool, ids) = spool.examine(saved::image_ids).await?;
         let (_, archive) = spool.into_stream()?;
         let loaded = self.builder.load_image(name, Box::pin(archive), &ids).await;
-        Ok(loaded.map_err(engine_fault)?.id)
+        Ok(loaded.map_err(engine_fault)?)
     }
 
     fn admit(&self, name: &str, grant: &Grant) -> Result<()> {

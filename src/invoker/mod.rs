@@ -110,6 +110,11 @@ impl Invoker {
         &self.running
     }
 
+    /// The log of a call that has ended.
+    pub async fn log(&self, id: Id) -> Result<Vec<u8>, StoreError> {
+        Ok(self.store.journal().log(id).await?.unwrap_or_default())
+    }
+
     /// The reply cannot be read to its end before the call's record is committed.
     pub async fn call(
         &self,

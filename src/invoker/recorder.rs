@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use agent::{CallEnd, CallError, Intent, Log, Placement, Report, SharedControl};
+use agent::{CallEnd, CallError, Detail, Intent, Log, Placement, Report, SharedControl};
 use http::{HeaderValue, Request};
 
 use super::{
@@ -121,8 +121,10 @@ impl CallEnd for Recorder {
             },
             Err(CallError::Timeout) => (CallStatus::Timeout, None),
             Err(CallError::Cancelled) => (CallStatus::Cancelled, None),
-            Err(error) => match &report.detail {
-                Some(detail) => (CallStatus::Error, Some(format!("{error}: {detail}"))),
+            Err(error) => match error.detail().filter(|it| !it.line.is_empty()) {
+                Some(Detail { line: detail, .. }) => {
+                    (CallStatus::Error, Some(format!("{error}: {detail}")))
+                }
                 None => (CallStatus::Error, Some(error.to_string())),
             },
         };

@@ -11,6 +11,8 @@ use super::{
     refusal::require, volume::MAX_VOLUMES_OF_APP,
 };
 
+/// The app of a function for which none is named.
+pub const DEFAULT_APP: &str = "default";
 const SHAPES: [&str; 3] = ["GENERIC_X86", "GENERIC_ARM", "GENERIC_X86_ARM"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

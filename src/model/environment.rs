@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Builder, Id, MAX_NAME_BYTES, Refusal, Time, agrees, given,
+    Builder, Id, MAX_NAME_BYTES, Protocol, Refusal, Time, agrees, given,
     image::{self, check_image},
     is_plain_name,
     refusal::require,
@@ -17,6 +17,8 @@ use super::{
 const POOL_SIZE: Number = Number::new(Unit::Count, 3, 100);
 const GRACE_PERIOD: Number = Number::new(Unit::Seconds, 0, 86_400);
 const DEFAULT_BUILD_COMMAND: &str = "fnserver-build";
+const FISSION_BUILD_COMMAND: &str = "build";
+const FISSION_VERSION: u32 = 3;
 const MAX_COMMAND_BYTES: usize = 4096;
 
 /// The fields' units are those of `EnvironmentInput`.
@@ -29,6 +31,12 @@ pub struct Environment {
     /// The id that `image` had at the last create or update. Absent if it had to be pulled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image_id: Option<String>,
+    /// The protocol of all its functions. Absent if its runtime parks, and lets each choose.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protocol: Option<Protocol>,
+    /// Present with the protocol `fission`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<u32>,
     pub pool_size: u32,
     pub memory: u32,
     pub cpus: u32,
@@ -65,6 +73,12 @@ pub struct EnvironmentInput {
     /// Cannot be set. Sending back the current one lets an update that names `image` pass while the
     /// engine is away.
     pub image_id: Option<String>,
+    /// `fission` if the image is one of Fission's. It cannot change.
+    #[schema(pattern = "^(fission|)$")]
+    pub protocol: Option<String>,
+    /// Fission's version of the environment: 1, 2 or, by default, 3. It cannot change.
+    #[schema(minimum = 1, maximum = 3)]
+    pub version: Option<i64>,
     /// Generic containers kept ready; 3 by default.
     #[schema(minimum = 0, maximum = 100)]
     pub pool_size: Option<i64>,
@@ -77,7 +91,8 @@ pub struct EnvironmentInput {
     /// Where source is built. Empty restores the default, the environment's own image.
     #[schema(max_length = 1024)]
     pub builder_image: Option<String>,
-    /// Split at spaces outside quotes, and run with no shell. Empty restores `fnserver-build`.
+    /// Split at spaces outside quotes, and run with no shell. Empty restores `fnserver-build`, or
+    /// for Fission `build`.
     #[schema(max_length = 4096)]
     pub build_command: Option<String>,
     /// For both images. Empty restores the default, the server's `FN_PULL_POLICY`.
@@ -114,12 +129,33 @@ impl Environment {
             "Invalid Environment name: it must be at most {MAX_NAME_BYTES} bytes of letters, \
              digits, '_' and '-', or APP.NAME for one app's own"
         );
+        let protocol = match given(input.protocol.clone()).as_deref() {
+            None => None,
+            Some("fission") => Some(Protocol::Fission),
+            Some(_) => {
+                return Err(Refusal::invalid(
+                    "An Environment's protocol must be fission, or absent",
+                ));
+            }
+        };
+        let version = match (protocol, input.version) {
+            (None, None) => None,
+            (Some(_), None) => Some(FISSION_VERSION),
+            (Some(_), Some(version @ 1..=3)) => Some(version as u32),
+            _ => {
+                return Err(Refusal::invalid(
+                    "version must be 1, 2 or 3, and needs the protocol fission",
+                ));
+            }
+        };
         let now = Time::now();
         let defaults = Self {
             id: Id::generate(),
             name,
             image: String::new(),
             image_id: None,
+            protocol,
+            version,
             pool_size: POOL_SIZE.default,
             memory: MEMORY.default,
             cpus: CPUS.default,
@@ -141,6 +177,18 @@ impl Environment {
         );
         if given(input.name).is_some_and(|name| name != self.name) {
             return Err(Refusal::conflict("An Environment's name cannot change"));
+        }
+        let protocol = self.protocol.map(|it| it.to_string());
+        if input
+            .protocol
+            .is_some_and(|new| given(Some(new)) != protocol)
+            || input
+                .version
+                .is_some_and(|new| Some(new) != self.version.map(i64::from))
+        {
+            return Err(Refusal::conflict(
+                "An Environment's protocol and version cannot change",
+            ));
         }
         let text = |new: Option<String>, old: &Option<String>| given(new.or_else(|| old.clone()));
         let merged = Self {
@@ -192,12 +240,18 @@ impl Environment {
             Some(image) => (image.clone(), None),
             None => (self.image.clone(), self.image_id.clone()),
         };
-        let command = self.build_command.as_deref();
+        let is_fissions = self.protocol == Some(Protocol::Fission);
+        let usual = if is_fissions {
+            FISSION_BUILD_COMMAND
+        } else {
+            DEFAULT_BUILD_COMMAND
+        };
         Ok(Builder {
             image,
             image_id,
             pull_policy: self.pull_policy,
-            command: words(command.unwrap_or(DEFAULT_BUILD_COMMAND))?,
+            command: words(self.build_command.as_deref().unwrap_or(usual))?,
+            runs_in_source: is_fissions,
         })
     }
 }

@@ -32,7 +32,7 @@ mod variables;
 mod volume;
 
 pub use annotations::{Annotations, AnnotationsPatch, HTTP_ENDPOINT, INVOKE_ENDPOINT};
-pub use app::{App, AppInput};
+pub use app::{App, AppInput, DEFAULT_APP};
 pub use async_call::{Amount, AsyncCall, AsyncState, Payload, QueueBounds, QueueFull};
 pub use audit::{AuditOutcome, AuditRecord};
 pub use call::{Call, CallKind, CallStatus, StartKind};

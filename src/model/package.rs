@@ -49,6 +49,9 @@ pub struct Builder {
     pub image_id: Option<String>,
     pub pull_policy: Option<PullPolicy>,
     pub command: Vec<String>,
+    /// Otherwise the command runs in the image's own working directory.
+    #[serde(default)]
+    pub runs_in_source: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -16,6 +16,7 @@ use crate::{
 
 /// The end of a build's output is kept, since that is where it says what went wrong.
 const MAX_LOG_BYTES: usize = 64 << 10;
+const SOURCE: &str = "/work/input";
 /// Between attempts at a build that the node could not run, or at storing its outcome.
 const BACK_OFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_secs(1))
@@ -112,11 +113,12 @@ impl Builds {
             }
         };
         let cache = self.inventory.cache.clone();
-        let variables = [("SRC_PKG", "/work/input"), ("DEPLOY_PKG", "/work/output")];
+        let variables = [("SRC_PKG", SOURCE), ("DEPLOY_PKG", "/work/output")];
         let job = JobSpec {
             name: format!("build/{id}"),
             image: image_spec(&builder.image, &builder.image_id, builder.pull_policy),
             argv: builder.command.clone(),
+            workdir: builder.runs_in_source.then(|| SOURCE.into()),
             env: variables
                 .map(|(name, value)| (name.into(), value.into()))
                 .into_iter()

@@ -2,6 +2,7 @@
 
 use std::{io::Write, pin::pin, sync::Arc};
 
+use agent::budget::{BUDGET, Charge};
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
 use sha2::{Digest, Sha256};
@@ -14,7 +15,6 @@ use super::{
     invalid,
 };
 use crate::{
-    budget::{BUDGET, Charge},
     error::Error,
     model::{Content, PackageMetadata},
 };

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use agent::budget::OverBudget;
 use axum::{BoxError, body::Body as AnyBody};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -15,7 +16,7 @@ use http_body_util::BodyExt;
 use tokio::time::timeout;
 
 use super::activity::{InFlight, wait_for_client};
-use crate::{budget::OverBudget, error::Error, http_error::HttpError};
+use crate::{error::Error, http_error::HttpError};
 
 /// An unwanted body up to this size is read and thrown away, so that its connection stays usable.
 const MAX_DISCARDED_BYTES: u64 = 256 << 10;

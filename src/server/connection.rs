@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use agent::CallingContainer;
+use agent::{CallingContainer, budget::BUDGET};
 use anyhow::anyhow;
 use tokio::{
     io::AsyncWriteExt,
@@ -26,7 +26,6 @@ use super::{
     tls::{ALPN_ACME, ALPN_HTTP2},
 };
 use crate::{
-    budget::BUDGET,
     gateway::{Peer, TrustedProxies},
     settings::Http,
 };

@@ -9,7 +9,7 @@ use std::{
     },
 };
 
-use agent::CallingContainer;
+use agent::{CallingContainer, budget::OverBudget};
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
@@ -25,7 +25,6 @@ use super::{
     tunnel::pump,
 };
 use crate::{
-    budget::OverBudget,
     gateway::{Peer, Tunnel},
     settings::Http,
 };

@@ -9,11 +9,10 @@ use std::{
     task::{Context, Poll, Waker, ready},
 };
 
+use agent::budget::{BUDGET, Charge, OverBudget};
 use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
-
-use crate::budget::{BUDGET, Charge, OverBudget};
 
 /// The connection's task, the request that it serves, and hyper's buffer for replies' heads.
 const TASK_BYTES: usize = 18 << 10;

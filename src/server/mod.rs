@@ -26,6 +26,7 @@ mod warnings;
 
 use std::{panic::AssertUnwindSafe, process::ExitCode, sync::Arc, time::Duration};
 
+use agent::budget::BUDGET;
 use anyhow::Context;
 use axum::{Extension, Router};
 use futures_util::FutureExt;
@@ -46,7 +47,6 @@ pub use self::{
     warnings::warnings,
 };
 use crate::{
-    budget::BUDGET,
     events::{Events, Overlap},
     invoker::Invoker,
     settings::{LogDestination, Settings},
@@ -134,7 +134,7 @@ async fn serve(settings: &Settings, prepare: impl Prepare) -> anyhow::Result<()>
         overlap.clone(),
     );
     BUDGET.set_limit(http.client_memory_bytes(events.queue.max_request_bytes()));
-    tokio::spawn(BUDGET.return_freed_memory());
+    tokio::spawn(BUDGET.return_freed_memory(|| mimalloc::collect(true)));
     let https_port = tls.is_some().then_some(address.port());
     let services = Services {
         parts: &parts,

@@ -7,6 +7,8 @@ use crate::model::{AuditRecord, Id, Token};
 
 /// The SHA-256 of a token's secret.
 pub type TokenHash = [u8; 32];
+/// What credentials for AWS's clients are made with: a key for their ids, and one for their secrets.
+pub type IssuerKey = [[u8; 32]; 2];
 
 /// Each change survives a loss of power once it has returned.
 #[async_trait]
@@ -16,6 +18,9 @@ pub trait Tokens: Send + Sync {
     async fn add(&self, hash: TokenHash, token: Token) -> Result<(), StoreError>;
 
     async fn remove(&self, id: Id) -> Result<(), StoreError>;
+
+    /// It is random, and never changes.
+    async fn issuer_key(&self) -> Result<IssuerKey, StoreError>;
 }
 
 /// A write survives a loss of power once any later change to a definition has.

@@ -18,7 +18,7 @@ use std::{
 };
 
 pub use self::{
-    access::{AuditFilter, AuditLog, TokenHash, Tokens},
+    access::{AuditFilter, AuditLog, IssuerKey, TokenHash, Tokens},
     definitions::{DefinitionSet, Definitions},
     error::{OpenError, StoreError},
     journal::{Cursor, Found, Journal},

@@ -27,36 +27,52 @@ impl FromStr for SecretsKey {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim_start_matches('\u{feff}').trim();
         let bytes = hex::decode(text).or_else(|_| BASE64_STANDARD.decode(text));
-        let key = UnboundKey::new(&CHACHA20_POLY1305, &bytes.unwrap_or_default());
-        let key = key.or(Err(
+        let bytes = <[u8; 32]>::try_from(bytes.unwrap_or_default());
+        (bytes.map(Self::from)).or(Err(
             "expected 32 bytes in hex or base 64, as from `openssl rand -hex 32`",
-        ))?;
-        Ok(Self(Arc::new(LessSafeKey::new(key))))
+        ))
+    }
+}
+
+impl From<[u8; 32]> for SecretsKey {
+    fn from(bytes: [u8; 32]) -> Self {
+        let key = UnboundKey::new(&CHACHA20_POLY1305, &bytes).expect("that is the cipher's length");
+        Self(Arc::new(LessSafeKey::new(key)))
     }
 }
 
 impl SecretsKey {
     /// The result opens only for the same `owner`, so it cannot be moved to another row.
-    pub(super) fn seal(&self, owner: &str, text: &str) -> String {
+    pub fn seal_bytes(&self, owner: &str, plain: &[u8]) -> Vec<u8> {
         let nonce: [u8; NONCE_LEN] = rand::random();
-        let (unique, mut sealed) = (Nonce::assume_unique_for_key(nonce), Vec::from(text));
+        let (unique, mut sealed) = (Nonce::assume_unique_for_key(nonce), Vec::from(plain));
         (self
             .0
             .seal_in_place_append_tag(unique, Aad::from(owner), &mut sealed))
         .expect("secrets are far below the cipher's limit of 256 GiB");
-        format!(
-            "{PREFIX}{}",
-            BASE64_STANDARD.encode([&nonce[..], &sealed].concat())
-        )
+        [&nonce[..], &sealed].concat()
     }
 
     /// `None` if it was sealed with another key or for another owner, or has been altered.
-    pub(super) fn open(&self, owner: &str, sealed: &str) -> Option<String> {
-        let mut bytes = BASE64_STANDARD.decode(sealed.strip_prefix(PREFIX)?).ok()?;
-        let (nonce, rest) = bytes.split_first_chunk_mut::<NONCE_LEN>()?;
+    pub fn open_bytes(&self, owner: &str, mut sealed: Vec<u8>) -> Option<Vec<u8>> {
+        let (nonce, rest) = sealed.split_first_chunk_mut::<NONCE_LEN>()?;
         let nonce = Nonce::assume_unique_for_key(*nonce);
-        let text = self.0.open_in_place(nonce, Aad::from(owner), rest).ok()?;
-        String::from_utf8(text.to_vec()).ok()
+        Some(
+            self.0
+                .open_in_place(nonce, Aad::from(owner), rest)
+                .ok()?
+                .to_vec(),
+        )
+    }
+
+    pub(super) fn seal(&self, owner: &str, text: &str) -> String {
+        let sealed = self.seal_bytes(owner, text.as_bytes());
+        format!("{PREFIX}{}", BASE64_STANDARD.encode(sealed))
+    }
+
+    pub(super) fn open(&self, owner: &str, sealed: &str) -> Option<String> {
+        let bytes = BASE64_STANDARD.decode(sealed.strip_prefix(PREFIX)?).ok()?;
+        String::from_utf8(self.open_bytes(owner, bytes)?).ok()
     }
 }
 

@@ -1,9 +1,7 @@
 //! The gauges of the node, which are read from the agent at each scrape.
 
-use agent::{ContainerState, Snapshot};
+use agent::{ContainerState, Snapshot, budget::BUDGET};
 use metrics::gauge;
-
-use crate::budget::BUDGET;
 
 const STATES_IN_FN: [(ContainerState, &str); 4] = [
     (ContainerState::Starting, "fn_container_start_total"),

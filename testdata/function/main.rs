@@ -1,6 +1,6 @@
 //! The test function: an echo that speaks http-stream as the FDKs do, and misbehaves on request.
 //! Without `FN_LISTENER` it is a plain web server on `PORT`, which answers an `Upgrade` with 101 and
-//! then echoes raw bytes.
+//! then echoes raw bytes. Under Lambda's protocol it is a runtime or an extension: see `lambda.rs`.
 //!
 //! # Request headers
 //!
@@ -74,6 +74,7 @@
 mod call;
 mod gateway;
 mod http;
+mod lambda;
 mod report;
 mod resources;
 mod start;
@@ -95,6 +96,9 @@ enum Style {
 }
 
 fn main() -> std::io::Result<()> {
+    if let Some(address) = start::text("AWS_LAMBDA_RUNTIME_API") {
+        return lambda::run(&address);
+    }
     let style = match start::text("TEST_STYLE").as_deref() {
         None => Style::KeepAlive,
         Some("close") => Style::Close,

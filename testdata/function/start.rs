@@ -80,7 +80,7 @@ fn listen_as_fdk(address: &str, style: Style) -> io::Result<UnixListener> {
     Ok(listener)
 }
 
-fn misbehave() {
+pub fn misbehave() {
     if text("TEST_ON_SIGTERM").is_some() {
         signal(15, on_sigterm);
     }

@@ -39,10 +39,9 @@ pub struct Exchange<'a> {
     node: &'a Node,
     function: &'a Function,
     caller: &'a mut Caller,
-    /// These three are for the call's report.
+    /// These two are for the call's report.
     pub status: Option<StatusCode>,
     pub declared_status: Option<StatusCode>,
-    pub detail: Option<String>,
     /// Bytes that the reply may still have.
     allowance: u64,
     /// Set once the caller has been seen to have gone.
@@ -58,7 +57,6 @@ impl<'a> Exchange<'a> {
             caller,
             status: None,
             declared_status: None,
-            detail: None,
             allowance: node.host.config.max_reply_bytes.unwrap_or(u64::MAX),
             give_up_at: None,
         }
@@ -75,7 +73,6 @@ impl<'a> Exchange<'a> {
     ) -> Result<Withheld, ExchangeError> {
         let (upload, sent) = (body.upload(), hot.endpoint.send(request, body));
         let mut reply = self.unless_abandoned(sent).await??;
-        self.detail = reply.detail;
         let (status, headers) = match reply.head {
             Ok(head) => head,
             Err(error) => {

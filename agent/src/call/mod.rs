@@ -112,8 +112,6 @@ pub struct Report {
     pub status: Option<StatusCode>,
     /// See [`DeclaredStatus`].
     pub declared_status: Option<StatusCode>,
-    /// The function's own word on its failure. It is not for the caller.
-    pub detail: Option<String>,
     /// Whether the function may have got the request.
     pub delivered: bool,
     /// `None` if no container took the call.

@@ -60,7 +60,6 @@ where
         outcome: Ok(()),
         status: None,
         declared_status: None,
-        detail: None,
         delivered: false,
         placement: None,
         waited: Duration::ZERO,
@@ -139,7 +138,11 @@ impl<E: CallEnd> Run<E> {
             };
             let cause = match attempt {
                 Ok(withheld) => return Ok(withheld),
-                Err(ExchangeError::Clean(error) | ExchangeError::Spoiling(error)) => {
+                Err(
+                    ExchangeError::Refused(error)
+                    | ExchangeError::Clean(error)
+                    | ExchangeError::Spoiling(error),
+                ) => {
                     return Err(error);
                 }
                 Err(ExchangeError::NotDelivered(_, unsent)) if may_try_another => {
@@ -148,7 +151,7 @@ impl<E: CallEnd> Run<E> {
                     continue;
                 }
                 Err(ExchangeError::NotDelivered(error, _)) => {
-                    format!("cannot connect to its socket: {error}")
+                    format!("cannot give it the call: {error}")
                 }
                 Err(ExchangeError::Broken(cause)) => cause,
             };
@@ -228,11 +231,14 @@ impl<E: CallEnd> Run<E> {
             }
         };
         let is_stream = is_stream.into_inner();
-        (self.report.status, self.report.detail) = (exchange.status, exchange.detail);
+        self.report.status = exchange.status;
         self.report.declared_status = exchange.declared_status;
         self.report.ran = began.elapsed();
         let mut outcome = outcome.unwrap_or(Err(ExchangeError::Spoiling(CallError::Timeout)));
-        self.report.delivered = !matches!(outcome, Err(ExchangeError::NotDelivered(..)));
+        self.report.delivered = !matches!(
+            outcome,
+            Err(ExchangeError::NotDelivered(..) | ExchangeError::Refused(_))
+        );
         if let Err(ExchangeError::NotDelivered(error, _)) = &outcome
             && is_exhaustion(error)
         {
@@ -240,7 +246,9 @@ impl<E: CallEnd> Run<E> {
                 error.to_string(),
             )));
         }
-        if let Some(error) = upload.and_then(|upload| upload.failure()) {
+        if let Some(error) = upload.and_then(|upload| upload.failure())
+            && !matches!(outcome, Err(ExchangeError::Refused(_)))
+        {
             outcome = Err(ExchangeError::Spoiling(error));
         }
         self.report.usage = hot.take_usage();
@@ -274,6 +282,7 @@ impl<E: CallEnd> Run<E> {
                 run: self.report.ran,
                 cpu: self.report.usage.cpu_time,
             },
+            Err(ExchangeError::Refused(_)) => Finish::Unused,
             Err(ExchangeError::NotDelivered(..)) => return Finish::Spoiled,
             Err(_) if function.spec().protocol.outlasts_failed_calls() => Finish::Unused,
             Err(ExchangeError::Spoiling(CallError::Cancelled)) => return Finish::Spoiled,

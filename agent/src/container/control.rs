@@ -77,7 +77,7 @@ impl Control {
     /// Fills the directory, all but the FIFOs of its [`Channel`] and its output.
     pub fn create(directory: &Path, init: &Path) -> io::Result<Self> {
         files::link_or_copy(init, &directory.join("init"))?;
-        write_for_all(&directory.join("version"), &format!("{VERSION}\n"))?;
+        files::write_for_all(&directory.join("version"), &format!("{VERSION}\n"))?;
         Ok(Self {
             directory: directory.to_owned(),
             warden: Warden::new(create_fifo(&directory.join("warden"), 0o644, true)?),
@@ -112,7 +112,7 @@ impl Control {
                     "a secret cannot be named '{name}'"
                 )));
             }
-            write_for_all(&directory.join(name), value)?;
+            files::write_for_all(&directory.join(name), value)?;
         }
         Ok(())
     }
@@ -140,14 +140,16 @@ impl Channel {
         std::future::pending().await
     }
 
-    /// Lets the parked process go on, with these variables.
+    /// Lets the parked process go on, with these variables, unless it has gone on already.
     pub async fn release(&mut self, variables: &BTreeMap<&str, &str>) -> Result<(), StartError> {
         let mut message = String::new();
         for (name, value) in variables.iter().filter(|(_, value)| !value.contains('\0')) {
             message.extend([name, "=", value, "\0"]);
         }
         message.push('\0');
-        let mut fifo = (self.release.take()).ok_or(StartError::directory("released twice"))?;
+        let Some(mut fifo) = self.release.take() else {
+            return Ok(());
+        };
         // Only a process that said it was parked, and is not, leaves so much unread for so long.
         let written = within(LEAST_TIME_TO_PARK, fifo.write_all(message.as_bytes())).await;
         (written.map_err(|_| StartError::Timeout(LEAST_TIME_TO_PARK))?)
@@ -186,11 +188,6 @@ pub fn create_fifo(path: &Path, mode: u32, also_write: bool) -> io::Result<File>
     mkfifo(path, Mode::empty())?;
     fs::set_permissions(path, Permissions::from_mode(mode))?;
     non_blocking().read(true).write(also_write).open(path)
-}
-
-fn write_for_all(path: &Path, text: &str) -> io::Result<()> {
-    fs::write(path, text)?;
-    fs::set_permissions(path, Permissions::from_mode(0o444))
 }
 
 fn non_blocking() -> OpenOptions {

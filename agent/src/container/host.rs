@@ -147,6 +147,7 @@ impl Host {
             name: super::new_name(),
             image_id: image.id.clone(),
             argv: vec![control::INIT.to_owned(), mode.to_owned()],
+            workdir: None,
             env: Vec::new(),
             labels: role.labels(),
             memory_bytes: INIT_ONLY_MEMORY,

@@ -26,7 +26,7 @@ use crate::{
     Code, FunctionSpec, StartError,
     claims::{self, Claim},
     node::Node,
-    protocol::Startup,
+    protocol::{Start, Startup},
     scheduler::ContainerKey,
     within,
 };
@@ -113,6 +113,7 @@ impl Lifecycle {
         let warden = started.control.find_warden().inspect_err(|error| {
             tracing::warn!(container = name, %error, "the container has no warden, and will run on if the server is killed");
         }).ok();
+        self.blueprint.parking.finish(started).await?;
         // Now, so that a release does not wait for it.
         let listener = match self.blueprint.role {
             Role::Function(_) | Role::Environment(_) => listen(started).await?,
@@ -125,12 +126,20 @@ impl Lifecycle {
             return Err(End::Lost);
         }
         self.prepare_for(&function, started).await?;
-        let startup = function.protocol.prepare(started, &image, &host.config)?;
+        let start = Start {
+            function: &function,
+            image: &image,
+            config: &host.config,
+            directory: &started.directory,
+            ports: started.control.ports.as_ref(),
+            worker: None,
+        };
+        let startup = start.prepare().await?;
         // Whoever set the variable before the server did keeps it.
         let is_taken = function.env.contains_key(GATEWAY_URL) || image.sets(GATEWAY_URL);
         let listener = listener.filter(|_| !is_taken);
         let gateway = (self.open_gateway(listener, started, &function, &*startup)).await?;
-        started.control.ports = None;
+        let ports = (started.control.ports.take()).filter(|_| function.protocol.uses_ports());
         let policy = policy.unwrap_or(host.config.sandbox);
         let freezer = Freezer::new(host, started.container.clone(), warden.clone());
         let serving = &*held.serving.insert(Arc::new(Serving {
@@ -144,6 +153,8 @@ impl Lifecycle {
                 && (policy.read_only_root || policy.user != User::OfImage),
             cpu_nanos_reported: Arc::default(),
             gateway,
+            ports,
+            ready: Default::default(),
             function,
         }));
         let (warden, orders) = (
@@ -286,7 +297,7 @@ impl Lifecycle {
         function: &FunctionSpec,
         started: &mut Started,
     ) -> Result<(), StartError> {
-        started.process.output.observe(function.observer.clone());
+        started.process.output.belong_to(function);
         if self.blueprint.limits != function.limits {
             let resized = started.container.resize(function.limits.allowance(1)).await;
             resized.map_err(StartError::engine("apply the function's limits"))?;

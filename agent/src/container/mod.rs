@@ -26,7 +26,7 @@ pub use image::ImageSource;
 pub use lifecycle::Lifecycle;
 pub use output::Output;
 pub use ports::Ports;
-pub use process::Process;
+pub use process::{ExitWatch, Process};
 pub use sandbox::{Blueprint, DirectoryTrouble, Sandbox, Started};
 pub use serving::Orders;
 use serving::{End, Serving};

@@ -10,7 +10,7 @@ use tokio::{io::ReadBuf, net::unix::pipe};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{control::create_fifo, logs::Logs};
-use crate::{Log, Observer, read::read_into};
+use crate::{FunctionSpec, Log, Observer, read::read_into};
 
 /// The most that a pipe can hold. It bounds a drain against a writer that never stops.
 const LARGEST_PIPE: usize = 1 << 20;
@@ -26,6 +26,7 @@ pub struct Output {
 struct Readers {
     logs: Logs,
     observer: Option<Arc<dyn Observer>>,
+    returns_break_lines: bool,
 }
 
 impl Output {
@@ -50,13 +51,16 @@ impl Output {
             readers: Mutex::new(Readers {
                 logs: Logs::new(max_log_bytes),
                 observer: None,
+                returns_break_lines: false,
             }),
             closed: CancellationToken::new(),
         })
     }
 
-    pub fn observe(&self, observer: Option<Arc<dyn Observer>>) {
-        self.readers.lock().observer = observer;
+    pub fn belong_to(&self, function: &FunctionSpec) {
+        let mut readers = self.readers.lock();
+        readers.observer = function.observer.clone();
+        readers.returns_break_lines = function.protocol.breaks_lines_with_returns();
     }
 
     /// Reads for as long as anything may write, so that the function never blocks on its output.
@@ -110,12 +114,20 @@ impl Output {
         readers
     }
 
-    fn read_once(&self, Readers { logs, observer }: &mut Readers) -> io::Result<usize> {
+    fn read_once(&self, readers: &mut Readers) -> io::Result<usize> {
         let mut room = [MaybeUninit::uninit(); CHUNK];
         let mut buffer = ReadBuf::uninit(&mut room);
         // Straight from the kernel: tokio may not have heard yet that there is something to read.
         let count = read_into(&self.fifo, &mut buffer)?;
-        let bytes = buffer.filled();
+        let bytes = buffer.filled_mut();
+        if readers.returns_break_lines {
+            for at in 0..bytes.len() {
+                if bytes[at] == b'\r' && bytes.get(at + 1) != Some(&b'\n') {
+                    bytes[at] = b'\n';
+                }
+            }
+        }
+        let Readers { logs, observer, .. } = readers;
         logs.append(bytes);
         if let Some(observer) = observer.as_ref().filter(|_| count > 0) {
             observer.output(logs.only_call(), bytes);

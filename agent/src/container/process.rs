@@ -26,7 +26,7 @@ pub struct Process {
     pub output: Arc<Output>,
     pub exit: ExitWatch,
     pub(super) about: Description,
-    pub(super) time_to_park: Duration,
+    pub time_to_park: Duration,
     /// The init has done its part. Until then no code of the image's has run.
     pub(super) past_the_init: bool,
     /// Its number, if it is a worker.

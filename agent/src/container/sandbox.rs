@@ -14,7 +14,7 @@ use super::{
     control::{self, Channel, Control},
     process::{Description, LEAST_TIME_TO_PARK},
 };
-use crate::{Limits, StartError, volumes::Volumes};
+use crate::{Limits, Parking, StartError, volumes::Volumes};
 
 /// What a container is made from.
 #[derive(Clone)]
@@ -25,8 +25,9 @@ pub struct Blueprint {
     /// If `argv` is empty and this is not, it replaces the image's command.
     pub command: Vec<String>,
     pub volumes: Volumes,
-    /// The program parks by itself, as an environment's runtime does.
-    pub parks_itself: bool,
+    /// `None` is the image's.
+    pub workdir: Option<String>,
+    pub parking: Parking,
     pub limits: Limits,
     pub role: Role,
     pub network: Network,
@@ -43,7 +44,8 @@ impl Blueprint {
             argv: Vec::new(),
             command: Vec::new(),
             volumes: Volumes::default(),
-            parks_itself: false,
+            workdir: None,
+            parking: Parking::Init,
             limits,
             role,
             network: Network::Default,
@@ -151,14 +153,14 @@ impl Sandbox {
         let output = Output::create(&home.join("output"), host.config.max_log_bytes);
         let (output, pump) = output.map_err(StartError::directory)?;
 
-        let mode = if blueprint.parks_itself {
-            "exec"
-        } else {
-            "park"
-        };
+        let mode = blueprint.parking.init_mode();
         let mut mounts = self.mounts.clone();
         mounts.push(host.mount(directory.socket_dir(), "/tmp/iofs", false));
         mounts.push(host.mount(directory.control_dir(), control::MOUNT, true));
+        let shared = blueprint.parking.share(&directory);
+        for (source, target, read_only) in shared.map_err(StartError::directory)? {
+            mounts.push(host.mount(&source, target, read_only));
+        }
         // Python holds back what it prints to a pipe, which would put it in a later call's log.
         let buffering_is_set = image.sets("PYTHONUNBUFFERED");
         let spec = ContainerSpec {
@@ -168,6 +170,7 @@ impl Sandbox {
                 .into_iter()
                 .chain(argv.clone())
                 .collect(),
+            workdir: blueprint.workdir.clone(),
             env: (!buffering_is_set)
                 .then(|| "PYTHONUNBUFFERED=1".to_owned())
                 .into_iter()

@@ -3,12 +3,13 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, atomic::AtomicU64},
+    sync::{Arc, Weak, atomic::AtomicU64},
     time::Duration,
 };
 
 use drivers::{Container, Image};
 use iofs::ContainerDir;
+use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
     time::{Instant, sleep},
@@ -16,7 +17,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    DirectoryTrouble, Freezer, Hot, Process, control,
+    DirectoryTrouble, Freezer, Hot, Ports, Process, control,
     gateway::{GATEWAY_URL, Gateway},
 };
 use crate::{
@@ -82,7 +83,8 @@ impl End {
             }
             (Self::Failed(error), _) => error,
         };
-        let log = log();
+        let mut log = log();
+        error.reconcile_with(&mut log);
         if serving.is_some_and(|it| it.is_confined_image) {
             error = error.with_advice_on_sandbox(&log);
         }
@@ -102,6 +104,10 @@ pub struct Serving {
     pub is_confined_image: bool,
     pub cpu_nanos_reported: Arc<AtomicU64>,
     pub gateway: Option<Gateway>,
+    /// If its protocol uses them.
+    pub ports: Option<Arc<Ports>>,
+    /// Its program or its workers, once they have become ready.
+    pub ready: Mutex<Vec<Weak<Hot>>>,
 }
 
 impl Serving {
@@ -114,7 +120,7 @@ impl Serving {
         let function = &*self.function;
         let secrets = (function.secrets.iter()).filter(|(name, _)| !name.starts_with("FN_"));
         let given = (function.env.iter().chain(secrets)).map(|(name, value)| (&**name, &**value));
-        let defaults = startup.defaults().iter().copied();
+        let defaults = startup.defaults().into_iter();
         let defaults = defaults.filter(|(name, _)| !self.image.sets(name));
         let mut variables: BTreeMap<&str, &str> = defaults.chain(given).collect();
         variables.extend(startup.variables());
@@ -138,16 +144,17 @@ impl Serving {
         startup: &dyn Startup,
         orders: &Orders,
     ) -> Result<Arc<Hot>, StartError> {
+        let exit = process.exit.clone();
         let listening = async {
             tokio::select! {
                 biased;
-                ready = startup.ready() => ready,
+                ready = startup.ready(exit) => ready,
                 error = process.failure() => Err(error),
             }
         };
         let ready = within(self.init_timeout(), listening).await;
         let ready = ready.unwrap_or(Err(StartError::Timeout(self.init_timeout())));
-        Ok(Arc::new(Hot {
+        let hot = Arc::new(Hot {
             endpoint: ready.map_err(|error| startup.explain(error))?,
             output: process.output.clone(),
             freezer: self.freezer.clone(),
@@ -161,7 +168,11 @@ impl Serving {
             exit: process.exit.clone(),
             about: process.about.clone(),
             ending: orders.ending.clone(),
-        }))
+        });
+        let mut all = self.ready.lock();
+        all.retain(|it| it.strong_count() > 0);
+        all.push(Arc::downgrade(&hot));
+        Ok(hot)
     }
 
     /// Lets calls use the process until it fails.
@@ -192,8 +203,12 @@ impl Serving {
         loop {
             let is_little = left.is_some_and(|bytes| bytes <= LITTLE_MEMORY);
             let outcome = tokio::select! {
-                () = orders.freeze.notified() => hot.freezer.settle().await.map(|()| None),
+                () = orders.freeze.notified() => {
+                    self.finished().await;
+                    hot.freezer.settle().await.map(|()| None)
+                }
                 () = orders.sleep.notified() => {
+                    self.finished().await;
                     hot.endpoint.disconnect();
                     self.reclaim(key, hot, LITTLE_MEMORY).await
                 }
@@ -205,6 +220,16 @@ impl Serving {
                 Ok(bytes) => left = bytes,
                 Err(error) => return error,
             }
+        }
+    }
+
+    /// Waits for every worker, since they are frozen together.
+    async fn finished(&self) {
+        let all = self.ready.lock().clone();
+        for hot in all.iter().filter_map(Weak::upgrade) {
+            hot.ending
+                .run_until_cancelled(hot.endpoint.finished())
+                .await;
         }
     }
 
@@ -239,11 +264,15 @@ impl Serving {
                 return;
             }
         }
-        if terminate().is_err() {
-            return;
-        }
         let _counted = host.terminating.token();
-        let ended = within(grace, process.failure());
+        let ended = within(grace, async {
+            if let Some(hot) = hot {
+                hot.endpoint.announce_stop(grace * 3 / 4).await;
+            }
+            if terminate().is_ok() {
+                process.failure().await;
+            }
+        });
         if let Some(Err(_)) = host.out_of_time.run_until_cancelled(ended).await {
             let container = &self.name;
             tracing::warn!(container, ?grace, "SIGTERM did not end a function");

@@ -31,7 +31,12 @@ use super::{
     limits::SharedLimits,
     process::{Description, ExitWatch},
 };
-use crate::{Code, StartError, protocol::Startup, scheduler::ContainerKey, within};
+use crate::{
+    Code, StartError,
+    protocol::{Start, Startup},
+    scheduler::ContainerKey,
+    within,
+};
 
 /// The number of a worker that is the very process that was parked.
 const PARKED: u32 = 0;
@@ -104,14 +109,14 @@ impl Workers {
         let output = Some(parked.output.clone());
         // An image's parked init is never released, and only keeps the container alive.
         let first = if is_runtime && !forks {
-            let mut first = workers.prepare(PARKED, output)?;
+            let mut first = workers.prepare(PARKED, output).await?;
             first.process.pid = parked.pid;
             workers
                 .release(&mut parked.channel, PARKED, &*first.startup)
                 .await?;
             first
         } else {
-            workers.order(output)?
+            workers.order(output).await?
         };
         if forks {
             parked.channel.release(&serving.variables(startup)).await?;
@@ -179,7 +184,7 @@ impl Workers {
                 raised.map_err(StartError::engine(
                     "raise the container's limits for a worker",
                 ))?;
-                none.insert(self.order(None)?)
+                none.insert(self.order(None).await?)
             }
         };
         let (process, startup) = (&mut worker.process, &*worker.startup);
@@ -198,12 +203,12 @@ impl Workers {
     }
 
     /// Has another process started, which then parks.
-    fn order(&self, output: Option<Arc<Output>>) -> Result<Worker, End> {
+    async fn order(&self, output: Option<Arc<Output>>) -> Result<Worker, End> {
         if !control::is_intact(&self.serving.directory) {
             return Err(self.broken(&io::Error::other(DirectoryTrouble::Deleted)));
         }
         let number = self.last_number.fetch_add(1, Relaxed) + 1;
-        let worker = self.prepare(number, output)?;
+        let worker = self.prepare(number, output).await?;
         let ordered = match self.fork_orders.as_ref() {
             Some(mut orders) => orders.write_all(format!("{number}\n").as_bytes()),
             None => self.warden.start_worker(number),
@@ -212,9 +217,23 @@ impl Workers {
         Ok(worker)
     }
 
-    fn prepare(&self, number: u32, output: Option<Arc<Output>>) -> Result<Worker, StartError> {
+    async fn prepare(
+        &self,
+        number: u32,
+        output: Option<Arc<Output>>,
+    ) -> Result<Worker, StartError> {
         let (serving, home) = (&*self.serving, self.home(number));
         let config = &serving.node.host.config;
+        let start = Start {
+            function: &serving.function,
+            image: &serving.image,
+            config,
+            directory: &serving.directory,
+            ports: serving.ports.as_ref(),
+            worker: Some(number),
+        };
+        // First, so that a worker which is ended during the wait leaves no files.
+        let startup = start.prepare().await?;
         let make_files = || {
             files::create_directory(&home, 0o755)?;
             let own = home.join("output");
@@ -225,7 +244,7 @@ impl Workers {
                 }
                 None => {
                     let (output, pump) = Output::create(&own, config.max_log_bytes)?;
-                    output.observe(serving.function.observer.clone());
+                    output.belong_to(&serving.function);
                     (output, Some(pump))
                 }
             };
@@ -234,11 +253,10 @@ impl Workers {
         let (channel, output, pump) = make_files().map_err(StartError::directory)?;
         let (exit, about) = (self.container_exit.clone(), self.about.clone());
         let process = Process::new(channel, output, exit, about, serving.init_timeout());
-        let protocol = &serving.function.protocol;
         Ok(Worker {
             number,
             process: process.into_worker(serving.container.clone(), number),
-            startup: protocol.prepare_worker(&serving.directory, number, config)?,
+            startup,
             _pump: pump,
         })
     }

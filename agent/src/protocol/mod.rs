@@ -5,12 +5,20 @@
 //! Slots, timeouts, limits on replies, logs and records are the same for every protocol.
 
 mod connection;
+mod fission;
+mod forwarding;
 mod http_app;
 mod http_stream;
+pub mod lambda;
 mod unix;
 mod wire;
 
-use std::time::SystemTime;
+use std::{
+    io,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use bytes::Bytes;
 use drivers::{Image, Network};
@@ -22,10 +30,12 @@ use hyper_util::rt::TokioIo;
 use iofs::ContainerDir;
 use jiff::fmt::temporal::DateTimePrinter;
 
-pub use self::http_app::HttpApp;
+pub use self::{fission::FissionFunction, http_app::HttpApp};
 use crate::{
-    CallError, Config, StartError, call::RequestBody, capacity::PORT_DESCRIPTORS,
-    container::Started,
+    CallError, Config, FunctionSpec, StartError,
+    call::RequestBody,
+    capacity::PORT_DESCRIPTORS,
+    container::{ExitWatch, Ports, Started},
 };
 
 const CALL_ID: HeaderName = HeaderName::from_static("fn-call-id");
@@ -39,59 +49,124 @@ pub enum Protocol {
     HttpStream,
     /// Any web server's: the request goes as it is to a TCP port.
     Http(HttpApp),
+    /// AWS Lambda's: the function asks the server for each event.
+    Lambda(lambda::LambdaFunction),
+    /// Fission's: a web server that is told which code to load.
+    Fission(FissionFunction),
 }
 
 impl Protocol {
+    pub(crate) fn uses_ports(&self) -> bool {
+        *self != Self::HttpStream
+    }
+
     pub(crate) fn network(&self) -> Network {
-        match self {
-            Self::HttpStream => Network::Default,
-            Self::Http(_) => Network::OwnPorts,
+        match self.uses_ports() {
+            true => Network::OwnPorts,
+            false => Network::Default,
         }
     }
 
-    /// What a container holds in the server for this protocol's sake, apart from connections.
+    /// What a container, or each of its workers, holds in the server for this protocol's sake, apart
+    /// from a connection for each call.
     pub(crate) fn descriptors(&self) -> u64 {
         match self {
             Self::HttpStream => 0,
-            Self::Http(_) => PORT_DESCRIPTORS,
+            Self::Http(_) | Self::Fission(_) => PORT_DESCRIPTORS,
+            Self::Lambda(_) => PORT_DESCRIPTORS + lambda::MOST_CONNECTIONS as u64,
         }
     }
 
     /// Whether a container is as good as before after a call in it has failed or been given up.
     pub(crate) fn outlasts_failed_calls(&self) -> bool {
         match self {
-            Self::HttpStream => false,
+            Self::HttpStream | Self::Lambda(_) | Self::Fission(_) => false,
             Self::Http(_) => true,
         }
     }
 
-    /// Does what must come before a parked container's release.
-    pub(crate) fn prepare(
-        &self,
-        container: &Started,
-        image: &Image,
-        config: &Config,
-    ) -> Result<Box<dyn Startup>, StartError> {
-        Ok(match self {
-            Self::HttpStream => Box::new(http_stream::Starting::new(container, config)),
-            Self::Http(app) => Box::new(http_app::Starting::new(app, container, image, config)?),
+    /// Whether its programs write a carriage return for each line break within one entry of a log.
+    pub(crate) fn breaks_lines_with_returns(&self) -> bool {
+        matches!(self, Self::Lambda(_))
+    }
+}
+
+/// A parked process that is about to be given its function.
+pub struct Start<'a> {
+    pub function: &'a Arc<FunctionSpec>,
+    pub image: &'a Image,
+    pub config: &'a Config,
+    pub directory: &'a ContainerDir,
+    pub ports: Option<&'a Arc<Ports>>,
+    /// Its number, if it is one of a container's workers, each of which must be reached by itself.
+    pub worker: Option<u32>,
+}
+
+impl Start<'_> {
+    /// Does what must come before its release.
+    pub async fn prepare(&self) -> Result<Box<dyn Startup>, StartError> {
+        Ok(match (&self.function.protocol, self.worker) {
+            (Protocol::HttpStream, _) => Box::new(http_stream::Starting::new(self)?),
+            (Protocol::Lambda(named), _) => Box::new(lambda::Starting::new(named, self).await?),
+            (Protocol::Http(_) | Protocol::Fission(_), Some(_)) => {
+                let cause = "a web app cannot have workers, since they would share its port";
+                return Err(StartError::AppFailed(cause.into()));
+            }
+            (Protocol::Http(app), None) => Box::new(http_app::Starting::new(app, self)?),
+            (Protocol::Fission(named), None) => {
+                Box::new(fission::Starting::new(named, self).await?)
+            }
         })
     }
+}
 
-    /// The same for one of a container's workers, each of which must be reached by itself.
-    pub(crate) fn prepare_worker(
-        &self,
-        directory: &ContainerDir,
-        number: u32,
-        config: &Config,
-    ) -> Result<Box<dyn Startup>, StartError> {
+fn reachable(ports: Option<&Arc<Ports>>) -> Result<Arc<Ports>, StartError> {
+    let unreached = || StartError::Node("its ports are out of reach: it has no warden".into());
+    ports.cloned().ok_or_else(unreached)
+}
+
+/// What waits in a container until it is given a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Parking {
+    /// The init, which then executes the image's program.
+    Init,
+    /// An environment's runtime, which speaks the park protocol.
+    Runtime,
+    /// One of Fission's servers, which listens. In version 1 it takes one file, and no entrypoint.
+    Fission { version: u32 },
+}
+
+/// A file or a directory of the host, where a container finds it, and whether it is read-only there.
+pub type Shared = (PathBuf, &'static str, bool);
+
+impl Parking {
+    pub(crate) fn init_mode(self) -> &'static str {
         match self {
-            Self::HttpStream => Ok(Box::new(http_stream::Starting::worker(
-                directory, number, config,
-            )?)),
-            Self::Http(_) => Err(StartError::AppFailed(
-                "a web app cannot have workers, since they would share its port".into(),
-            )),
+            Self::Init | Self::Fission { .. } => "park",
+            Self::Runtime => "exec",
+        }
+    }
+
+    pub(crate) fn network(self) -> Network {
+        match self {
+            Self::Init | Self::Runtime => Network::Default,
+            Self::Fission { .. } => Network::OwnPorts,
+        }
+    }
+
+    /// Makes what its container needs mounted, beyond what all have.
+    pub(crate) fn share(self, directory: &ContainerDir) -> io::Result<Vec<Shared>> {
+        match self {
+            Self::Init | Self::Runtime => Ok(Vec::new()),
+            Self::Fission { .. } => fission::files::share(directory),
+        }
+    }
+
+    /// Takes a container that has said `parked` the rest of the way.
+    pub(crate) async fn finish(self, container: &mut Started) -> Result<(), StartError> {
+        match self {
+            Self::Init | Self::Runtime => Ok(()),
+            Self::Fission { .. } => fission::start_server(container).await,
         }
     }
 }
@@ -102,8 +177,8 @@ pub trait Startup: Send + Sync {
     fn variables(&self) -> Vec<(&str, &str)>;
 
     /// The same, unless its config or its image says otherwise.
-    fn defaults(&self) -> &'static [(&'static str, &'static str)] {
-        &[]
+    fn defaults(&self) -> Vec<(&str, &str)> {
+        Vec::new()
     }
 
     /// The TCP port that the function is to listen on, and the server must therefore leave free.
@@ -111,7 +186,7 @@ pub trait Startup: Send + Sync {
         None
     }
 
-    fn ready(&self) -> BoxFuture<'_, Result<Box<dyn Endpoint>, StartError>>;
+    fn ready(&self, exit: ExitWatch) -> BoxFuture<'_, Result<Box<dyn Endpoint>, StartError>>;
 
     /// Puts a failed start in the protocol's own terms.
     fn explain(&self, error: StartError) -> StartError {
@@ -150,7 +225,18 @@ pub trait Endpoint: Send + Sync {
     ) -> BoxFuture<'a, Result<Reply, ExchangeError>>;
 
     /// Closes the connections that no call is using.
-    fn disconnect(&self);
+    fn disconnect(&self) {}
+
+    /// Waits for what the function still does for a call that it has answered, but not past that
+    /// call's deadline. Until then it should not be frozen.
+    fn finished(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
+
+    /// Does what must come before SIGTERM, within about this time.
+    fn announce_stop(&self, _within: Duration) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
 }
 
 pub struct RequestHead<'a> {
@@ -182,11 +268,11 @@ pub struct Reply {
     pub body: UnsyncBoxBody<Bytes, ExchangeError>,
     /// The connection, if the function has agreed to an upgrade.
     pub tunnel: Option<TokioIo<Upgraded>>,
-    /// The function's own word on its failure, which is for the record and not for the caller.
-    pub detail: Option<String>,
 }
 
 pub enum ExchangeError {
+    /// The protocol has kept the request from the function, and would do so in any container.
+    Refused(CallError),
     /// The call failed in good order, and the container can take another.
     Clean(CallError),
     /// The container's state is unknown.

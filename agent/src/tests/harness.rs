@@ -172,6 +172,7 @@ impl Harness {
         self.agent.register_environment(EnvironmentSpec {
             name: self.new_name("environment"),
             image: self.image(runtime),
+            parking: crate::Parking::Runtime,
             limits: LIMITS,
             pool_size,
             termination_grace: None,

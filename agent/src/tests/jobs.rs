@@ -7,6 +7,7 @@ use crate::{Blame, JobError, JobOutcome, JobSpec};
 
 async fn job(node: &Harness, program: Program) -> JobOutcome<bool> {
     let spec = JobSpec {
+        workdir: None,
         name: "build".into(),
         image: node.image(program),
         argv: Vec::new(),

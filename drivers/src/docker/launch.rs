@@ -24,7 +24,7 @@ use crate::{
     cgroup::{CGROUP_ROOT, Cgroup},
 };
 
-const HOST: &str = "host";
+pub(super) const HOST: &str = "host";
 
 /// What the driver shares with its containers' handles.
 pub(super) struct Launcher {
@@ -118,8 +118,8 @@ impl Launcher {
 
     async fn launch_on(&self, spec: &ContainerSpec, network: Option<Lease>) -> Launched {
         if spec.network == Network::OwnPorts && network.as_deref() == Some(HOST) {
-            let cause = "an app that listens on a port cannot run on the network 'host', whose \
-                         ports are the machine's own. Name another in FN_DOCKER_NETWORKS";
+            let cause = "a function whose protocol uses a port cannot run on the network 'host', \
+                         whose ports are the machine's own. Name another in FN_DOCKER_NETWORKS";
             return Launched::failed(DriverError::Invalid(cause.into()), Creation::NotAsked);
         }
         let body = sandbox::create_body(&self.config, &self.engine, spec, network.as_deref());

@@ -137,7 +137,10 @@ impl Runtime for Docker {
     }
 
     fn unsupported(&self) -> &[Feature] {
-        &[]
+        match self.launcher.networks.includes(launch::HOST) {
+            true => &[Feature::OwnPorts],
+            false => &[],
+        }
     }
 
     async fn maintain(&self, idle: &IdleSpec, stop: CancellationToken) {

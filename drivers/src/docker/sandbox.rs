@@ -64,6 +64,7 @@ pub(super) fn create_body(
         // Given an entrypoint, the engine drops the image's command too.
         entrypoint: Some(spec.argv.clone()),
         cmd: Some(Vec::new()),
+        working_dir: spec.workdir.clone(),
         env: Some(spec.env.clone()),
         user: user.map(|(uid, gid)| format!("{uid}:{gid}")),
         hostname: network.is_none().then(own_hostname).flatten(),

@@ -118,6 +118,7 @@ impl Docker {
             name: container.to_owned(),
             image_id: self.empty_image().await?.id,
             argv: vec!["/none".into()],
+            workdir: None,
             env: Vec::new(),
             labels: vec![("fnserver.role".into(), "job".into())],
             memory_bytes: 0,

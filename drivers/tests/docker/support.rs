@@ -84,6 +84,7 @@ pub async fn refusal(config: DockerConfig) -> String {
 
 pub fn spec(image: &str, env: &[&str]) -> ContainerSpec {
     ContainerSpec {
+        workdir: None,
         name: unique(),
         image_id: image.to_owned(),
         argv: vec!["/function".into()],

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use agent::{Agent, EnvironmentSpec, Limits};
+use agent::{Agent, EnvironmentSpec, Limits, Parking};
 
 use crate::{
     catalog::image_spec,
@@ -52,6 +52,10 @@ fn spec(environment: &Environment) -> EnvironmentSpec {
             &environment.image_id,
             environment.pull_policy,
         ),
+        parking: match environment.version {
+            Some(version) => Parking::Fission { version },
+            None => Parking::Runtime,
+        },
         limits: Limits {
             memory_bytes: u64::from(environment.memory) << 20,
             millicpus: environment.cpus.into(),

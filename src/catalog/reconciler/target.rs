@@ -6,11 +6,13 @@ use std::{
     time::Duration,
 };
 
-use agent::{Code, FunctionSpec, HttpApp, Limits, Observer, Scaling};
+use agent::{
+    Code, FissionFunction, FunctionSpec, HttpApp, Limits, Observer, Scaling, lambda::LambdaFunction,
+};
 
 use crate::{
     catalog::{CatalogConfig, Tally},
-    model::{App, Function, Id, Protocol, Revision, Sandbox},
+    model::{App, DEFAULT_APP, Function, Id, Protocol, Revision, Sandbox},
     store::{OutputWriter, Store},
     syslog::Forwarder,
 };
@@ -130,12 +132,24 @@ impl Basis {
     }
 
     fn protocol(&self) -> agent::Protocol {
-        let settings = &self.revision.settings;
+        let (app, name, settings) = (&self.app.name, &self.function.name, &self.revision.settings);
         match settings.protocol {
             Protocol::HttpStream => agent::Protocol::HttpStream,
             Protocol::Http => agent::Protocol::Http(HttpApp {
                 port: u16::try_from(settings.port).ok().filter(|&port| port != 0),
                 ready_path: Some(settings.ready_path.clone()).filter(|path| !path.is_empty()),
+            }),
+            Protocol::Lambda => agent::Protocol::Lambda(LambdaFunction {
+                name: match app == DEFAULT_APP && !name.contains('.') {
+                    true => name.clone(),
+                    false => format!("{app}.{name}"),
+                },
+                version: self.revision.number,
+            }),
+            Protocol::Fission => agent::Protocol::Fission(FissionFunction {
+                namespace: app.clone(),
+                name: name.clone(),
+                revision: self.revision.number,
             }),
         }
     }

@@ -1,4 +1,4 @@
-//! Tar archives that depend only on their files' names, bytes and executable bits.
+//! The archives that deploy sends. Those that it makes are tars, and depend only on their files' names, bytes and executable bits.
 
 use std::{
     fs::{self, File},
@@ -40,6 +40,14 @@ impl Archive {
         Self::finish(Self::begin_with(root, paths, purpose)?)
     }
 
+    /// One that the user has made. It is copied, since it could change between its hash and its upload.
+    pub fn of_file(path: &Path) -> Result<Self> {
+        let mut copy = Hashing::new()?;
+        let copied = File::open(path).and_then(|mut file| io::copy(&mut file, &mut copy));
+        copied.with_context(|| format!("cannot read {}", path.display()))?;
+        copy.finish()
+    }
+
     /// The build context of a folder that has no Dockerfile of its own.
     pub fn with_dockerfile(root: &Path, paths: &[PathBuf], text: &str) -> Result<Self> {
         let mut builder = Self::begin_with(root, paths, Purpose::BuildContext)?;
@@ -67,8 +75,7 @@ impl Archive {
     }
 
     fn begin() -> Result<Builder> {
-        let file = tempfile::tempfile().context("cannot make a temporary file")?;
-        Ok(Builder::new(Hashing(BufWriter::new(file), Sha256::new())))
+        Ok(Builder::new(Hashing::new()?))
     }
 
     fn begin_with(root: &Path, paths: &[PathBuf], purpose: Purpose) -> Result<Builder> {
@@ -82,12 +89,7 @@ impl Archive {
     }
 
     fn finish(builder: Builder) -> Result<Self> {
-        let Hashing(writer, hash) = builder.into_inner()?;
-        let mut file = writer.into_inner()?;
-        let size = file.stream_position()?;
-        file.rewind()?;
-        let sha256 = hex::encode(hash.finalize());
-        Ok(Self { file, sha256, size })
+        builder.into_inner()?.finish()
     }
 }
 
@@ -132,6 +134,21 @@ fn header(kind: EntryType, mode: u32, size: u64) -> Header {
 }
 
 struct Hashing(BufWriter<File>, Sha256);
+
+impl Hashing {
+    fn new() -> Result<Self> {
+        let file = tempfile::tempfile().context("cannot make a temporary file")?;
+        Ok(Self(BufWriter::new(file), Sha256::new()))
+    }
+
+    fn finish(self) -> Result<Archive> {
+        let mut file = self.0.into_inner()?;
+        let size = file.stream_position()?;
+        file.rewind()?;
+        let sha256 = hex::encode(self.1.finalize());
+        Ok(Archive { file, sha256, size })
+    }
+}
 
 impl Write for Hashing {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

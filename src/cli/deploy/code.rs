@@ -17,6 +17,7 @@ use super::{
     Deployer,
     archive::{Archive, Purpose},
     commit,
+    environments::Builds,
     source::{Source, warn_of_dotenv},
 };
 use crate::{
@@ -26,7 +27,7 @@ use crate::{
         project::{Code, FunctionFile, dockerfile, files, scripts, shown},
         replies::{self, Open, given_fields},
     },
-    model::{FunctionInput, Id, image_prefix},
+    model::{FunctionInput, Id, PackageKind, image_prefix},
 };
 
 const UPLOAD_LIMIT: Duration = Duration::from_secs(3600);
@@ -122,10 +123,21 @@ impl Deployer<'_> {
                     "{} has no code, or ignore files leave it all out",
                     shown(&function.dir)
                 );
-                let (environment, is_stock) =
+                let (environment, builds) =
                     self.provide_environment(app, environment, function).await?;
+                match builds {
+                    Builds::Everything if !source.is_packed => source.kind = PackageKind::Source,
+                    Builds::Nothing if source.kind == PackageKind::Source => {
+                        self.progress.warn(format_args!(
+                            "nothing is installed or built, since the environment {environment} \
+                             has no --builder-image"
+                        ));
+                        source.kind = PackageKind::Deployment;
+                    }
+                    _ => {}
+                }
                 let mut dependencies = None;
-                if is_stock
+                if builds == Builds::AsStock
                     && self.is_current().await?
                     && let Some(apart) = source.take_dependencies()
                 {
@@ -138,6 +150,11 @@ impl Deployer<'_> {
                 input.environment = Some(environment);
                 input.handler = Some(handler.clone().unwrap_or_default());
             }
+        }
+        if let (None, Some(image)) = (&input.protocol, &input.image) {
+            // What keeps the server from saying will show in the trial, or at the first call.
+            let found = self.find_image(image).await.ok().flatten();
+            input.protocol = found.and_then(|image| Some(image.protocol?.to_string()));
         }
         Ok(input)
     }

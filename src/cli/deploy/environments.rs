@@ -11,11 +11,23 @@ use crate::{
         project::{FunctionFile, Runtime, Variant},
         variable,
     },
-    model::{EnvironmentInput, image_prefix},
+    model::{EnvironmentInput, Protocol, image_prefix},
 };
 
 const ENVIRONMENTS: &str = "/v2/environments";
 const BASE_ARGUMENT: &str = "ARG BASE=";
+
+/// Which code an environment builds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Builds {
+    /// What needs it, and dependencies apart from the code.
+    AsStock,
+    WhatNeedsIt,
+    /// As Fission's builders do, whose languages deploy knows nothing of.
+    Everything,
+    /// It is one of Fission's, and has no builder.
+    Nothing,
+}
 
 macro_rules! embed {
     ($folder:literal: $($name:literal),+) => {
@@ -27,13 +39,14 @@ macro_rules! embed {
 fn image_files(runtime: Runtime) -> &'static [(&'static str, &'static str)] {
     match runtime {
         Runtime::Python => embed!("env-python":
-            "Dockerfile", "fnserver-build", "fnserver_site.py", "loading.py", "replies.py",
-            "requirements.txt", "requirements-build.txt", "requirements-web.txt",
+            "Dockerfile", "aws.py", "fnserver-build", "fnserver_site.py", "loading.py", "replies.py",
+            "requirements.txt", "requirements-build.txt", "requirements-lambda.txt",
+            "requirements-web.txt",
             "runtime.py", "serving.py", "stopping.py",
             "threads.py", "web.py", "wire.py", "workers.py"),
         Runtime::Node => embed!("env-node":
-            "Dockerfile", "fnserver-build", "handler.js", "hooks.js", "loading.js", "replies.js",
-            "runtime.js", "serving.js", "typescript.js", "web.js"),
+            "Dockerfile", "fnserver-build", "handler.js", "hooks.js", "lambda.js", "lambda-api.js",
+            "loading.js", "replies.js",            "runtime.js", "serving.js", "typescript.js", "web.js"),
         Runtime::Binary => embed!("env-binary":
             "Dockerfile", "calls.py", "fnserver-build", "process.py", "program.py", "runtime.py",
             "wire.py"),
@@ -42,14 +55,13 @@ fn image_files(runtime: Runtime) -> &'static [(&'static str, &'static str)] {
 
 impl Deployer<'_> {
     /// An environment that exists is left as it is. A token that is limited to apps may make none for
-    /// all to share, and so makes the app its own. Returns the environment's name, and whether it
-    /// builds as the stock ones do.
+    /// all to share, and so makes the app its own. Returns the environment's name.
     pub(super) async fn provide_environment(
         &self,
         app: &str,
         name: &str,
         function: &FunctionFile,
-    ) -> Result<(String, bool)> {
+    ) -> Result<(String, Builds)> {
         let stock = Runtime::ALL.into_iter().find(|r| r.name() == name);
         let variant = function.variant.clone().or(stock.map(|runtime| Variant {
             runtime,
@@ -62,7 +74,13 @@ impl Deployer<'_> {
             let is_stock = variant.is_some()
                 && matches!(command, "" | "fnserver-build")
                 && builder.is_none_or(|builder| found["image"] == builder);
-            return Ok((found["name"].as_str().unwrap_or(name).to_owned(), is_stock));
+            let builds = match (found["protocol"] == Protocol::Fission.to_string(), builder) {
+                (true, None) if command.is_empty() => Builds::Nothing,
+                (true, _) => Builds::Everything,
+                _ if is_stock => Builds::AsStock,
+                _ => Builds::WhatNeedsIt,
+            };
+            return Ok((found["name"].as_str().unwrap_or(name).to_owned(), builds));
         }
         let Some(variant) = variant else {
             bail!(
@@ -86,7 +104,7 @@ impl Deployer<'_> {
         match created.await {
             // Another deploy may have got there first.
             Err(error) if self.find_environment(&name).await?.is_none() => Err(error),
-            _ => Ok((name, true)),
+            _ => Ok((name, Builds::AsStock)),
         }
     }
 

@@ -39,11 +39,11 @@ impl Deployer<'_> {
                 .await?
                 .is_some());
         }
-        let found = self
-            .client
-            .read::<ImageView>("/v2/images", &[("name", name)])
-            .await;
-        Ok(if_found(found)?.is_some())
+        Ok(self.find_image(name).await?.is_some())
+    }
+
+    pub(super) async fn find_image(&self, name: &str) -> Result<Option<ImageView>> {
+        if_found(self.client.read("/v2/images", &[("name", name)]).await)
     }
 
     pub(super) async fn build_image(

@@ -43,7 +43,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A function's folder, an app's, or a folder of apps.
+    /// A function's folder, an app's, or a folder of apps. Deploy also takes a zip for Lambda.
     #[arg(default_value = ".")]
     pub dir: PathBuf,
     /// The app to deploy to. Otherwise it is the nearest app.yaml's, or `default`.

@@ -20,6 +20,8 @@ pub struct Source {
     /// The files that its build needs, if that needs none of the code.
     pub dependencies: Option<Vec<PathBuf>>,
     pub is_only_dependencies: bool,
+    /// Its one file is the package's archive already.
+    pub is_packed: bool,
 }
 
 impl Source {
@@ -30,6 +32,16 @@ impl Source {
         progress: Progress,
     ) -> Result<Self> {
         let dir = &function.dir;
+        if let Some(archive) = &function.archive {
+            return Ok(Self {
+                dir: dir.clone(),
+                kind: PackageKind::Deployment,
+                files: vec![archive.strip_prefix(dir).unwrap_or(archive).to_owned()],
+                dependencies: None,
+                is_only_dependencies: false,
+                is_packed: true,
+            });
+        }
         let files::Source {
             mut files,
             mut ignored_by_git,
@@ -64,6 +76,7 @@ impl Source {
             files,
             dependencies: dependencies.filter(|_| needs_build),
             is_only_dependencies: false,
+            is_packed: false,
         })
     }
 
@@ -80,11 +93,15 @@ impl Source {
             files: taken,
             dependencies: None,
             is_only_dependencies: true,
+            is_packed: false,
         })
     }
 
     pub fn archive(&self) -> Result<Archive> {
-        Archive::of_folder(&self.dir, &self.files, Purpose::Package)
+        match &self.files[..] {
+            [only] if self.is_packed => Archive::of_file(&self.dir.join(only)),
+            files => Archive::of_folder(&self.dir, files, Purpose::Package),
+        }
     }
 }
 

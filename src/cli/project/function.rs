@@ -21,7 +21,7 @@ use crate::model::{
 
 /// The keys besides the function's settings.
 const OTHER_KEYS: &str = "name runtime image environment handler entrypoint cmd build build_image run_image annotations \
-    private secrets triggers runtime_version debian_packages";
+    private secrets triggers archive runtime_version debian_packages";
 /// Fn's keys that change nothing here.
 const IDLE_KEYS: &str = "schema_version version content_type type \
     format expects signing_details deploy tests path";
@@ -35,6 +35,8 @@ pub struct FunctionFile {
     pub code: Code,
     /// What its environment is made from, if the server lacks it.
     pub variant: Option<Variant>,
+    /// A zip or a tar that is sent as it is, in place of the folder.
+    pub archive: Option<PathBuf>,
     /// Shell commands to run in `dir` first.
     pub build: Vec<String>,
     /// Without its code and secrets.
@@ -76,6 +78,7 @@ impl FunctionFile {
             input: checked_function(&settings, &code)?,
             code,
             variant: None,
+            archive: None,
             build: Vec::new(),
             secrets: Vec::new(),
             triggers: vec![web_trigger(host)?],
@@ -104,6 +107,10 @@ impl FunctionFile {
         let variant = Variant::read(&reader, stock)?;
         if let (Code::Source { environment, .. }, Some(variant)) = (&mut code, &variant) {
             *environment = variant.name();
+        }
+        let archive = reader.text("archive")?.map(|name| dir.join(name));
+        if archive.is_some() && !matches!(code, Code::Source { .. }) {
+            return Err(reader.problem("archive", "archive needs a runtime, in place of an image"));
         }
         let key = match code {
             Code::Source { .. } => "environment",
@@ -166,6 +173,7 @@ impl FunctionFile {
             dir: dir.to_owned(),
             code,
             variant,
+            archive,
             build: reader.texts("build")?,
             input,
             secrets: reader.secret_names()?,
@@ -182,7 +190,8 @@ fn read_code(reader: &mut Reader, dir: &Path) -> Result<Code, Problem> {
         }
         return Ok(Code::Image(image.to_owned()));
     }
-    if environment.is_none() && dir.join("Dockerfile").is_file() {
+    if environment.is_none() && reader.get("archive").is_none() && dir.join("Dockerfile").is_file()
+    {
         return Ok(Code::Dockerfile);
     }
     if environment.is_none()

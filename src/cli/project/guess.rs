@@ -1,4 +1,4 @@
-//! Finds the web app in a folder that has no func.yaml.
+//! Finds the web app or the Lambda handler in a folder that has no func.yaml.
 
 use std::path::{Path, PathBuf};
 
@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use regex::Regex;
 use serde_json::Value;
 
-use super::{files, plain_name, shown, text};
+use super::{files, guess_lambda, plain_name, shown, text};
 
 /// An app's file is near the top, and a large project has many others.
 const DEEPEST_MODULE: usize = 3;
@@ -18,18 +18,24 @@ const NODE_ENDINGS: [&str; 5] = ["js", "mjs", "cjs", "ts", "mts"];
 /// The text of the func.yaml that the folder would need. The error says what to write.
 pub fn func_yaml(root: &Path) -> Result<String> {
     let name = Some(plain_name(root)).filter(|name| !name.is_empty());
-    let head = format!(
-        "name: {:?}\nprotocol: http",
-        name.as_deref().unwrap_or("web")
-    );
+    let name = name.as_deref().unwrap_or("web");
+    let head = format!("name: {name:?}\nprotocol: http");
     let files = files::source(root)?.files;
-    let found: Vec<_> = (python_apps(root, &files)?
+    let mut found: Vec<_> = (python_apps(root, &files)?
         .into_iter()
         .map(|it| ("python", it)))
     .chain(node_app(root, &files).map(|it| ("node", it)))
     .map(|(runtime, handler)| format!("{head}\nruntime: {runtime}\nhandler: {handler:?}"))
     .collect();
     let dockerfile = text::read(&root.join("Dockerfile")).ok();
+    if dockerfile
+        .as_deref()
+        .is_some_and(guess_lambda::is_for_lambda)
+    {
+        return Ok(guess_lambda::head(name));
+    } else if dockerfile.is_none() && found.is_empty() {
+        found = guess_lambda::of_folder(name, root, &files)?;
+    }
     let has_port = |text: &str| text.lines().any(|line| line.trim().starts_with("EXPOSE "));
     let missing = format!("there is no func.yaml in or under {}", shown(root));
     match (&found[..], dockerfile) {
@@ -41,7 +47,7 @@ pub fn func_yaml(root: &Path) -> Result<String> {
         ),
         ([only], None) => Ok(only.clone()),
         ([], None) => bail!(
-            "{missing}, and no web app was found. `fnserver init` writes a function. For an app \
+            "{missing}, and no web app was found, nor a handler for Lambda. `fnserver init` writes a function. For an app \
              that is `app` in main.py, write this in func.yaml; for Node, change the runtime:{}",
             indented(&format!("{head}\nruntime: python\nhandler: main.app"))
         ),

@@ -9,6 +9,7 @@ mod fn_build;
 mod function;
 mod git_ignore;
 mod guess;
+mod guess_lambda;
 pub mod needed;
 mod runtime;
 pub mod scripts;
@@ -36,7 +37,7 @@ use self::{
     fields::{Reader, Warnings},
     yaml::{Problem, YamlNode},
 };
-use crate::model::{self, AppInput};
+use crate::model::{self, AppInput, DEFAULT_APP};
 
 pub const FUNCTION_FILES: [&str; 3] = ["func.yaml", "func.yml", "func.json"];
 const APP_FILES: [&str; 3] = ["app.yaml", "app.yml", "app.json"];
@@ -48,7 +49,6 @@ const APP_KEYS: &[&str] = &[
     "notify",
     "secrets",
 ];
-const DEFAULT_APP: &str = "default";
 
 pub struct Project {
     pub apps: Vec<App>,
@@ -73,7 +73,7 @@ impl Project {
         Self::load_expanding(dir, app_name, None)
     }
 
-    /// Reads every function in and under `dir`. Each belongs to the nearest app file above it.
+    /// Reads every function in and under `dir`, or the one in a zip for Lambda. Each belongs to the nearest app file above it.
     pub fn load_expanding(
         dir: &Path,
         app_name: Option<&str>,
@@ -85,6 +85,16 @@ impl Project {
             guess: None,
             variables,
         };
+        if dir.is_file()
+            && dir
+                .extension()
+                .is_some_and(|it| it.eq_ignore_ascii_case("zip"))
+        {
+            let zip = std::path::absolute(dir)?;
+            let root = folder(zip.parent().unwrap_or(&zip))?;
+            project.add_guessed(&guess_lambda::of_zip(&zip)?, &root, app_name)?;
+            return Ok(project);
+        }
         let root = folder(dir)?;
         for directory in files::directories(&root, false)? {
             let function_file = one_of(&directory, FUNCTION_FILES)?;
@@ -100,23 +110,27 @@ impl Project {
             }
         }
         if project.apps.is_empty() {
-            project.add_guessed(&root, app_name)?;
+            project.add_guessed(&guess::func_yaml(&root)?, &root, app_name)?;
         }
         project.refuse_twins()?;
         Ok(project)
     }
 
-    fn add_guessed(&mut self, root: &Path, app_name: Option<&str>) -> Result<()> {
-        let description = guess::func_yaml(root)?;
+    fn add_guessed(
+        &mut self,
+        description: &str,
+        root: &Path,
+        app_name: Option<&str>,
+    ) -> Result<()> {
         let file = root.join(FUNCTION_FILES[0]);
-        let function = yaml::parse(&description)
+        let function = yaml::parse(description)
             .and_then(|node| FunctionFile::read(&node, root, &mut Vec::new()))
             .map_err(|problem| located(&file, problem))?;
         let app = self.app_for(root, app_name)?;
         self.apps[app].functions.push(function);
         self.guess = Some(format!(
             "There is no func.yaml, so this is taken to be one. Save it to add settings.{}",
-            guess::indented(&description)
+            guess::indented(description)
         ));
         Ok(())
     }

@@ -25,10 +25,13 @@ impl Runtime {
         }
     }
 
-    /// Fn's names may end in a version, as in `python3.12`. The environment's is what runs.
+    /// Fn's and Lambda's names may end in a version, as in `nodejs20.x`. The environment's is what runs.
     pub(super) fn from_func_yaml(name: &str) -> Result<Self, String> {
         let lower = name.to_lowercase();
-        match lower.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') {
+        match lower
+            .trim_end_matches(".x")
+            .trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')
+        {
             "python" => Ok(Self::Python),
             "node" | "nodejs" => Ok(Self::Node),
             "binary" => Ok(Self::Binary),

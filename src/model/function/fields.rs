@@ -31,6 +31,10 @@ choices! {
         HttpStream = "http-stream",
         /// An ordinary web server on a TCP port.
         Http = "http",
+        /// AWS Lambda's Runtime API.
+        Lambda = "lambda",
+        /// That of a function in one of Fission's environments.
+        Fission = "fission",
     }
 }
 
@@ -111,10 +115,11 @@ impl ConfigRule {
 }
 
 /// Each line is `name: type in a request => stored type = rule;`. A setting that belongs with the
-/// protocol ends in `, http = default`, and takes its default again when the protocol changes.
+/// protocol ends in `, { Protocol => default }`, and takes its default again when that changes.
 macro_rules! settings {
     ($(
-        $(#[$doc:meta])* $name:ident: $input:ty => $stored:ty = $rule:expr $(, http = $http:expr)?;
+        $(#[$doc:meta])* $name:ident: $input:ty => $stored:ty = $rule:expr
+            $(, { $($protocol:ident => $default:expr),+ })?;
     )*) => {
         /// Every field of [`RevisionSettings`], in order.
         pub const FUNCTION_FIELDS: &[Field] = &[
@@ -140,8 +145,8 @@ macro_rules! settings {
             fn switched_to(mut self, protocol: Protocol) -> Self {
                 self.protocol = protocol;
                 $($(self.$name = match protocol {
-                    Protocol::HttpStream => $rule.default(),
-                    Protocol::Http => $http,
+                    $(Protocol::$protocol => $default,)+
+                    _ => $rule.default(),
                 };)?)*
                 self
             }
@@ -214,13 +219,14 @@ const PROTOCOL: Choice<Protocol> = Choice(Protocol::HttpStream);
 
 // `Number::new(unit, default, max)`
 settings! {
-    /// `http-stream` for code that uses one of Fn's libraries, or `http` for any web server.
+    /// `http-stream` for code that uses one of Fn's libraries, `http` for any web server, or `lambda`
+    /// for code that was written for AWS Lambda. `fission` comes with the function's environment.
     protocol: String => Protocol = PROTOCOL;
     /// MiB for each container, or for each of its workers. 0 counts as absent.
     memory: i64 => u32 =
         MEMORY.refused_with("memory value is out of range. It should be between 0 and 8192");
     /// Seconds that a call may run, up to `FN_MAX_TIMEOUT`. 0 counts as absent.
-    timeout: i64 => u32 = TIMEOUT, http = 300;
+    timeout: i64 => u32 = TIMEOUT, { Http => 300, Fission => 60 };
     /// Seconds that an idle container or worker is kept. 0 counts as absent.
     idle_timeout: i64 => u32 = Number::new(Seconds, 30, 3600).zero_is(Zero::Absent);
     /// Millicpus for each container or worker, at least 10. 0 sets no limit.
@@ -228,25 +234,26 @@ settings! {
     /// MiB of `/tmp`, charged as memory. 0 leaves `/tmp` within `memory`.
     tmpfs_size: i64 => u32 = Number::new(Mebibytes, 0, 8192);
     /// Seconds that a container may take to listen. 0 takes the server's setting.
-    init_timeout: i64 => u32 = Number::new(Seconds, 0, 3600), http = 60;
+    init_timeout: i64 => u32 =
+        Number::new(Seconds, 0, 3600), { Http => 60, Lambda => 30, Fission => 120 };
     /// Parked containers kept ready.
-    standby: i64 => u32 = Number::new(Count, 1, 100), http = 0;
+    standby: i64 => u32 = Number::new(Count, 1, 100), { Http => 0 };
     /// Containers kept running. With `workers` it counts those.
     min_containers: i64 => u32 = Number::new(Count, 0, 1000);
     /// The most containers of one revision. 0 sets no limit.
     max_containers: i64 => u32 = Number::new(Count, 0, 10_000);
     /// The most processes of the function in one container. 0 restores the default.
-    workers: i64 => u32 = Number::new(Count, 1, 256).zero_is(Zero::Default), http = 1;
+    workers: i64 => u32 = Number::new(Count, 1, 256).zero_is(Zero::Default), { Http => 1 };
     /// Whether a Python package is imported once, before its workers are forked.
     preload: bool => bool = Flag(false);
     /// Calls at once in one container, or in each of its workers. 0 restores the default.
-    concurrency: i64 => u32 = Number::new(Count, 1, 1000).zero_is(Zero::Default), http = 100;
+    concurrency: i64 => u32 = Number::new(Count, 1, 1000).zero_is(Zero::Default), { Http => 100 };
     /// Further attempts at an async call that failed.
     retries: i64 => u32 = Number::new(Count, 2, 100);
     /// The TCP port that an `http` function listens on. 0 takes the image's one `EXPOSE`, or 8080.
-    port: i64 => u32 = Number::new(Count, 0, 65_535), http = 0;
+    port: i64 => u32 = Number::new(Count, 0, 65_535), { Http => 0 };
     /// A path that an `http` function answers once it is ready. If empty, a connection suffices.
-    ready_path: String => String = RequestPath, http = String::new();
+    ready_path: String => String = RequestPath, { Http => String::new() };
     /// Replaces the image's `CMD`, and keeps its `ENTRYPOINT`.
     command: Vec<String> => Vec<String> = Words;
     /// The app's volumes that it mounts. With a writable one, it has one container at a time.
@@ -254,13 +261,13 @@ settings! {
     /// `docker` gives the image's user and a writable root, if `FN_ALLOW_DOCKER_SANDBOX` is set.
     sandbox: String => Sandbox = Choice(Sandbox::Default);
     /// Whether the last container stays after `idle_timeout`, asleep until the next call.
-    sleep: bool => bool = Flag(false), http = true;
+    sleep: bool => bool = Flag(false), { Http => true };
     /// Whether idle containers are frozen. Turn it off for work in the background.
     freeze: bool => bool = Flag(true);
     /// Seconds that a WebSocket or an event stream may last. 0 takes `timeout`.
-    stream_timeout: i64 => u32 = Number::new(Seconds, 0, 86_400), http = 3600;
+    stream_timeout: i64 => u32 = Number::new(Seconds, 0, 86_400), { Http => 3600 };
     /// Seconds between SIGTERM and a container's removal. 0 sends no SIGTERM.
-    stop_timeout: i64 => u32 = Number::new(Seconds, 0, 300), http = 10;
+    stop_timeout: i64 => u32 = Number::new(Seconds, 0, 300), { Http => 10, Lambda => 2 };
     config: VariablesPatch => Config = ConfigRule;
 }
 
@@ -347,7 +354,20 @@ impl RevisionSettings {
             "workers must be 1, since a function with a writable volume has one process at a time"
         );
         new.check_use(code)?;
+        new.check_config()?;
         Ok(new)
+    }
+
+    /// Fission's server starts before it has a function, and so takes files but no variables.
+    pub(super) fn check_config(&self) -> Result<(), Refusal> {
+        for name in self.config.values().keys() {
+            require!(
+                self.protocol != Protocol::Fission || name.starts_with('/'),
+                "a function in one of Fission's environments gets no variables, so the config \
+                 {name:?} must be a file, such as /configs/default/NAME/KEY"
+            );
+        }
+        Ok(())
     }
 
     /// Refuses settings that would have no effect with this protocol or this code.
@@ -362,9 +382,23 @@ impl RevisionSettings {
             );
         }
         require!(
-            self.workers == 1 || self.protocol == Protocol::HttpStream,
+            self.workers == 1 || self.protocol != Protocol::Http,
             "workers must be 1 for a web app, whose own server takes many requests at once"
         );
+        require!(
+            self.concurrency == 1 || self.protocol != Protocol::Lambda,
+            "concurrency must be 1, since Lambda's runtimes take one call at a time. Use workers"
+        );
+        if self.protocol == Protocol::Fission {
+            require!(
+                code.environment().is_some(),
+                "the protocol fission is only for a function in an environment"
+            );
+            require!(
+                self.workers == 1,
+                "workers must be 1, since Fission's server has its container's port"
+            );
+        }
         require!(
             !self.preload || code.image().is_none(),
             "preload is only for a function in an environment, not for one with an image"

@@ -75,6 +75,7 @@ impl Function {
         let initial = RevisionSettings::initial(max_timeout);
         let mut settings = initial.merged(&mut input, &code, max_timeout)?;
         settings.config = Config::create(config)?;
+        settings.check_config()?;
         let now = Time::now();
         let first = Revision {
             number: 1,

@@ -10,13 +10,12 @@ use std::{
     task::{Context, Poll, Waker, ready},
 };
 
+use agent::budget::{BUDGET, Charge, OverBudget};
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-
-use crate::budget::{BUDGET, Charge, OverBudget};
 
 /// What a client sends before its first frame.
 const PREFACE_BYTES: usize = 24;

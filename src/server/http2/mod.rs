@@ -5,6 +5,7 @@ mod outbound;
 
 use std::{convert::Infallible, future::poll_fn, io, pin::pin, sync::Arc, time::Duration};
 
+use agent::budget::{BUDGET, Charge};
 use axum::{body::Body, response::IntoResponse};
 use futures_util::{FutureExt, future::BoxFuture};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version, header};
@@ -27,13 +28,7 @@ use super::{
     meter::header_bytes,
     routes::Routes,
 };
-use crate::{
-    budget::{BUDGET, Charge},
-    error::Error,
-    gateway::Peer,
-    http_error::HttpError,
-    settings::Http,
-};
+use crate::{error::Error, gateway::Peer, http_error::HttpError, settings::Http};
 
 const MAX_STREAMS: u32 = 100;
 /// How much of a request's body the client may send ahead of its reader.

@@ -6,16 +6,14 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use agent::budget::{BUDGET, Charge, OverBudget};
 use axum::{BoxError, body::Body as AnyBody};
 use bytes::{Buf, Bytes};
 use http_body::{Body, Frame, SizeHint};
 
-use crate::{
-    budget::{BUDGET, Charge, OverBudget},
-    server::{
-        activity::{InFlight, Unsent},
-        meter::FRAMES_BEHIND,
-    },
+use crate::server::{
+    activity::{InFlight, Unsent},
+    meter::FRAMES_BEHIND,
 };
 
 /// A piece's entry in hyper's queue.

@@ -11,18 +11,14 @@ mod python;
 mod web;
 mod workers;
 
-use std::{
-    fs,
-    io::{Cursor, Write},
-};
+use std::fs;
 
 use futures_util::future::join_all;
 use http::Method;
-use zip::{ZipWriter, write::SimpleFileOptions};
 
 use crate::support::{
     Function, Server, Value, assert_contains, eventually, eventually_some, image, json, repository,
-    within,
+    within, zip_of,
 };
 
 /// A server with one environment.
@@ -187,15 +183,4 @@ impl Runtime {
 async fn next_chunk(reply: &mut reqwest::Response) -> String {
     let chunk = within("a chunk", reply.chunk()).await.unwrap().unwrap();
     String::from_utf8(chunk.into()).unwrap()
-}
-
-/// No file in it is executable.
-fn zip_of<T: AsRef<[u8]>>(files: &[(&str, T)]) -> Vec<u8> {
-    let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
-    for (name, content) in files {
-        let options = SimpleFileOptions::default().unix_permissions(0o644);
-        archive.start_file(*name, options).unwrap();
-        archive.write_all(content.as_ref()).unwrap();
-    }
-    archive.finish().unwrap().into_inner()
 }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    io::{Cursor, Write},
     net::TcpListener,
     path::{Path, PathBuf},
     process::Command,
@@ -9,6 +10,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use zip::{ZipWriter, write::SimpleFileOptions};
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -58,4 +60,15 @@ pub fn unique(prefix: &str) -> String {
 pub fn free_port() -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     listener.local_addr().unwrap().port()
+}
+
+/// No file in it is executable.
+pub fn zip_of<T: AsRef<[u8]>>(files: &[(&str, T)]) -> Vec<u8> {
+    let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, content) in files {
+        let options = SimpleFileOptions::default().unix_permissions(0o644);
+        archive.start_file(*name, options).unwrap();
+        archive.write_all(content.as_ref()).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
 }

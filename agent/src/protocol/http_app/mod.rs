@@ -1,6 +1,5 @@
 //! Any web server's protocol: each call is the request itself, in HTTP/1.1, on a TCP port.
 
-mod forwarding;
 mod listeners;
 mod startup;
 
@@ -17,8 +16,10 @@ use http_body_util::BodyExt;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
-pub use self::startup::Starting;
-use super::{Endpoint, ExchangeError, Intent, Reply, RequestHead, connection::Connections};
+pub use self::startup::{Starting, pause};
+use super::{
+    Endpoint, ExchangeError, Intent, Reply, RequestHead, connection::Connections, forwarding,
+};
 use crate::{CallError, Upgrade, call::RequestBody, remove_hop_by_hop};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,35 +38,7 @@ impl Endpoint for Listening {
         head: &'a RequestHead<'a>,
         body: RequestBody,
     ) -> BoxFuture<'a, Result<Reply, ExchangeError>> {
-        Box::pin(async move {
-            let response = self.0.send(|body| request(head, body), body);
-            let (mut reply, mut body) = response.await?.into_parts();
-            let switches = reply.status == StatusCode::SWITCHING_PROTOCOLS;
-            let agreed = switches.then(|| reply.headers.remove(UPGRADE)).flatten();
-            remove_hop_by_hop(&mut reply.headers);
-            if head.parts.method != Method::HEAD {
-                reply.headers.remove(CONTENT_LENGTH);
-            }
-            let mut tunnel = None;
-            if switches {
-                let upgrade = reply.extensions.remove::<OnUpgrade>();
-                let Some(((agreed, upgrade), _)) = agreed.zip(upgrade).zip(wanted_upgrade(head))
-                else {
-                    let cause = "the app switched protocols without being asked to".into();
-                    return Err(ExchangeError::Spoiling(CallError::InvalidReply(cause)));
-                };
-                tunnel = Some(TokioIo::new(body.upgrade(upgrade).await?));
-                reply.headers.insert(UPGRADE, agreed);
-                (reply.headers).insert(CONNECTION, HeaderValue::from_static("Upgrade"));
-            }
-            Ok(Reply {
-                head: Ok((reply.status, reply.headers)),
-                declared_status: None,
-                body: body.boxed_unsync(),
-                tunnel,
-                detail: None,
-            })
-        })
+        Box::pin(exchange(&self.0, head, body, |body| request(head, body)))
     }
 
     fn disconnect(&self) {
@@ -73,12 +46,46 @@ impl Endpoint for Listening {
     }
 }
 
+/// Sends the request that `build` makes of `body`, and passes on the web server's answer.
+pub async fn exchange(
+    connections: &Arc<Connections>,
+    head: &RequestHead<'_>,
+    body: RequestBody,
+    build: impl Fn(RequestBody) -> Request<RequestBody>,
+) -> Result<Reply, ExchangeError> {
+    let response = connections.send(build, body);
+    let (mut reply, mut body) = response.await?.into_parts();
+    let switches = reply.status == StatusCode::SWITCHING_PROTOCOLS;
+    let agreed = switches.then(|| reply.headers.remove(UPGRADE)).flatten();
+    remove_hop_by_hop(&mut reply.headers);
+    if head.parts.method != Method::HEAD {
+        reply.headers.remove(CONTENT_LENGTH);
+    }
+    let mut tunnel = None;
+    if switches {
+        let upgrade = reply.extensions.remove::<OnUpgrade>();
+        let Some(((agreed, upgrade), _)) = agreed.zip(upgrade).zip(wanted_upgrade(head)) else {
+            let cause = "the app switched protocols without being asked to".into();
+            return Err(ExchangeError::Spoiling(CallError::InvalidReply(cause)));
+        };
+        tunnel = Some(TokioIo::new(body.upgrade(upgrade).await?));
+        reply.headers.insert(UPGRADE, agreed);
+        (reply.headers).insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+    }
+    Ok(Reply {
+        head: Ok((reply.status, reply.headers)),
+        declared_status: None,
+        body: body.boxed_unsync(),
+        tunnel,
+    })
+}
+
 fn wanted_upgrade<'a>(head: &RequestHead<'a>) -> Option<&'a HeaderValue> {
     let upgrade = head.parts.extensions.get::<Upgrade>();
     upgrade.map(|upgrade| &upgrade.0)
 }
 
-fn request(head: &RequestHead, body: RequestBody) -> Request<RequestBody> {
+pub fn request(head: &RequestHead, body: RequestBody) -> Request<RequestBody> {
     let (parts, mut headers) = (head.parts, head.parts.headers.clone());
     let (method, origin) = match head.intent {
         Intent::Invoke => (Method::POST, None),
@@ -111,7 +118,7 @@ fn request(head: &RequestHead, body: RequestBody) -> Request<RequestBody> {
     request
 }
 
-fn without_prefix(uri: &Uri, bytes: usize) -> Uri {
+pub fn without_prefix(uri: &Uri, bytes: usize) -> Uri {
     let whole = uri.path_and_query();
     let rest = match whole.and_then(|whole| whole.as_str().get(bytes..)) {
         _ if bytes == 0 => whole.cloned(),

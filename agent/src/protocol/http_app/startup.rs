@@ -7,7 +7,6 @@ use std::{
 };
 
 use bytes::Bytes;
-use drivers::Image;
 use futures_util::future::BoxFuture;
 use http::{HeaderValue, Request, Uri, header};
 use parking_lot::Mutex;
@@ -15,12 +14,13 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{HttpApp, Listening, listeners};
 use crate::{
-    Config, StartError,
+    StartError,
     call::RequestBody,
-    container::{Ports, Started},
+    container::{ExitWatch, Ports},
     protocol::{
-        Endpoint, Startup,
+        Endpoint, Start, Startup,
         connection::{Address, Connections},
+        reachable,
     },
 };
 
@@ -49,26 +49,22 @@ pub struct Starting {
 }
 
 impl Starting {
-    pub fn new(
-        app: &HttpApp,
-        container: &Started,
-        image: &Image,
-        config: &Config,
-    ) -> Result<Self, StartError> {
-        let exposed = <[u16; 1]>::try_from(&*image.ports).ok().map(|[port]| port);
+    pub fn new(app: &HttpApp, start: &Start) -> Result<Self, StartError> {
+        let exposed = <[u16; 1]>::try_from(&*start.image.ports)
+            .ok()
+            .map(|[port]| port);
         let named = app.port.or(exposed);
         let port = named.unwrap_or(DEFAULT_PORT);
         let ready_path = app.ready_path.as_deref().map(str::parse).transpose();
         let ready_path = ready_path
             .map_err(|error| StartError::AppFailed(format!("`ready_path` is invalid: {error}")))?;
-        let unreached = || StartError::Node("its ports are out of reach: it has no warden".into());
         Ok(Self {
-            ports: container.control.ports.clone().ok_or_else(unreached)?,
+            ports: reachable(start.ports)?,
             port,
             port_text: port.to_string(),
             port_is_a_guess: named.is_none(),
             ready_path,
-            max_header_bytes: config.max_reply_header_bytes,
+            max_header_bytes: start.config.max_reply_header_bytes,
             obstacle: Mutex::new(format!("nothing listened on port {port}")),
         })
     }
@@ -151,15 +147,15 @@ impl Startup for Starting {
     }
 
     /// Gunicorn would take a worker that has been frozen for one that hangs, and kill it as it wakes.
-    fn defaults(&self) -> &'static [(&'static str, &'static str)] {
-        &[("GUNICORN_CMD_ARGS", "--timeout=0")]
+    fn defaults(&self) -> Vec<(&str, &str)> {
+        vec![("GUNICORN_CMD_ARGS", "--timeout=0")]
     }
 
     fn port(&self) -> Option<u16> {
         Some(self.port)
     }
 
-    fn ready(&self) -> BoxFuture<'_, Result<Box<dyn Endpoint>, StartError>> {
+    fn ready(&self, _: ExitWatch) -> BoxFuture<'_, Result<Box<dyn Endpoint>, StartError>> {
         Box::pin(async {
             let began = Instant::now();
             let address = Address::Port(self.ports.clone(), self.await_listener(began).await?);
@@ -186,6 +182,6 @@ impl Startup for Starting {
     }
 }
 
-fn pause(began: Instant) -> Duration {
+pub fn pause(began: Instant) -> Duration {
     (began.elapsed() / PAUSE_DIVISOR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
 }

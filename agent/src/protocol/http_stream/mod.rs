@@ -11,14 +11,13 @@ use http_body_util::BodyExt;
 use iofs::{ContainerDir, Socket};
 
 use super::{
-    Endpoint, ExchangeError, Intent, Reply, RequestHead, Startup,
+    Endpoint, ExchangeError, Intent, Reply, RequestHead, Start, Startup,
     connection::{Address, Connections},
 };
 use crate::{
-    CallError, Config, StartError, call::RequestBody, container::Started, remove_hop_by_hop,
+    CallError, Detail, StartError, call::RequestBody, container::ExitWatch, remove_hop_by_hop,
 };
 
-const MAX_DETAIL_BYTES: usize = 1024;
 static CALL: LazyLock<Uri> = LazyLock::new(|| Uri::from_static("/call"));
 
 pub struct Starting {
@@ -32,27 +31,18 @@ pub struct Starting {
 struct HttpStream(Arc<Connections>);
 
 impl Starting {
-    pub fn new(container: &Started, config: &Config) -> Self {
-        Self {
-            directory: container.directory.clone(),
-            socket: None,
-            listener: "unix:/tmp/iofs/lsnr.sock".into(),
-            max_header_bytes: config.max_reply_header_bytes,
-        }
-    }
-
-    /// Its socket has a folder to itself, since some FDKs put a file with a fixed name beside it.
-    pub fn worker(
-        directory: &ContainerDir,
-        number: u32,
-        config: &Config,
-    ) -> Result<Self, StartError> {
-        let socket = directory.add_socket(&number.to_string());
+    /// A worker's socket has a folder to itself, since some FDKs put a file with a fixed name beside it.
+    pub fn new(start: &Start) -> Result<Self, StartError> {
+        let folder = start.worker.map(|number| number.to_string());
+        let socket = folder.as_ref().map(|it| start.directory.add_socket(it));
         Ok(Self {
-            directory: directory.clone(),
-            socket: Some(socket.map_err(StartError::directory)?),
-            listener: format!("unix:/tmp/iofs/{number}/lsnr.sock"),
-            max_header_bytes: config.max_reply_header_bytes,
+            directory: start.directory.clone(),
+            socket: socket.transpose().map_err(StartError::directory)?,
+            listener: match folder {
+                Some(folder) => format!("unix:/tmp/iofs/{folder}/lsnr.sock"),
+                None => "unix:/tmp/iofs/lsnr.sock".into(),
+            },
+            max_header_bytes: start.config.max_reply_header_bytes,
         })
     }
 }
@@ -66,7 +56,7 @@ impl Startup for Starting {
     }
 
     /// The function is ready once its socket exists.
-    fn ready(&self) -> BoxFuture<'_, Result<Box<dyn Endpoint>, StartError>> {
+    fn ready(&self, _: ExitWatch) -> BoxFuture<'_, Result<Box<dyn Endpoint>, StartError>> {
         Box::pin(async {
             let (watch, socket) = match &self.socket {
                 Some(socket) => (self.directory.watch_added(socket), socket.clone()),
@@ -92,13 +82,13 @@ impl Endpoint for HttpStream {
         Box::pin(async move {
             let response = self.0.send(|body| request(head, body), body);
             let (reply, body) = response.await?.into_parts();
-            let mut detail = None;
             let declared_status = envelope::status(&reply.headers).ok();
             let head = match reply.status {
                 StatusCode::OK => response_head(head, reply.headers),
                 StatusCode::BAD_GATEWAY => {
-                    detail = reply.headers.get("fn-error").map(detail_of);
-                    Err(CallError::FunctionFailed)
+                    let said = reply.headers.get("fn-error").map(HeaderValue::as_bytes);
+                    let detail = said.map(|said| Detail::of(&String::from_utf8_lossy(said)));
+                    Err(CallError::FunctionFailed(detail))
                 }
                 StatusCode::GATEWAY_TIMEOUT => Err(CallError::Timeout),
                 other => {
@@ -112,7 +102,6 @@ impl Endpoint for HttpStream {
                     .filter(|&status| status != StatusCode::OK && reply.status == StatusCode::OK),
                 body: body.boxed_unsync(),
                 tunnel: None,
-                detail,
             })
         })
     }
@@ -120,11 +109,6 @@ impl Endpoint for HttpStream {
     fn disconnect(&self) {
         self.0.close_idle();
     }
-}
-
-fn detail_of(header: &HeaderValue) -> String {
-    let text = String::from_utf8_lossy(header.as_bytes());
-    text[..text.floor_char_boundary(MAX_DETAIL_BYTES)].replace(char::is_control, " ")
 }
 
 fn request(head: &RequestHead, body: RequestBody) -> Request<RequestBody> {

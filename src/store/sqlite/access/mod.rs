@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     model::{Id, Token},
-    store::{StoreError, TokenHash, Tokens},
+    store::{IssuerKey, StoreError, TokenHash, Tokens},
 };
 
 #[async_trait]
@@ -34,5 +34,11 @@ impl Tokens for Sqlite {
 
     async fn remove(&self, id: Id) -> Result<(), StoreError> {
         self.define(move |db| delete(db, "tokens", id)).await
+    }
+
+    async fn issuer_key(&self) -> Result<IssuerKey, StoreError> {
+        let key = |row: &Row| Ok([row.get("ids")?, row.get("secrets")?]);
+        self.read(move |db| Ok(db.query_row("SELECT * FROM issuer_key", [], key)?))
+            .await
     }
 }

@@ -80,13 +80,13 @@ impl Budget {
     }
 
     /// Never ends. The allocator returns memory only while it is being used, so a server that fell
-    /// idle would otherwise keep its peak.
-    pub async fn return_freed_memory(&self) {
+    /// idle would keep its peak without `purge`.
+    pub async fn return_freed_memory(&self, purge: impl Fn()) {
         loop {
             self.purge_is_due.notified().await;
             sleep(PURGE_DELAY).await;
             self.freed.store(0, Relaxed);
-            mimalloc::collect(true);
+            purge();
         }
     }
 }
@@ -132,6 +132,20 @@ impl Charge {
 
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// Makes the charge last as long as any part of `bytes` does.
+    pub fn attach(self, bytes: Bytes) -> Bytes {
+        struct Charged(
+            Bytes,
+            #[expect(dead_code, reason = "it is only held")] Charge,
+        );
+        impl AsRef<[u8]> for Charged {
+            fn as_ref(&self) -> &[u8] {
+                &self.0
+            }
+        }
+        Bytes::from_owner(Charged(bytes, self))
     }
 }
 

@@ -1,0 +1,129 @@
+// A client of Lambda's Runtime API.
+'use strict';
+
+const http = require('node:http');
+const { Writable } = require('node:stream');
+
+const ERROR_TYPE = 'Lambda-Runtime-Function-Error-Type';
+const ERROR_BODY = 'Lambda-Runtime-Function-Error-Body';
+const WITH_PRELUDE = 'application/vnd.awslambda.http-integration-response';
+
+// It has no timers, which would lapse in a frozen container.
+const agent = new http.Agent({ keepAlive: true, maxSockets: 1 });
+
+/** @typedef {{ headers: http.IncomingHttpHeaders, body: string }} Answer */
+
+/**
+ * @param {string} method
+ * @param {string} path
+ * @returns {[http.ClientRequest, Promise<Answer>]}
+ */
+function open(method, path) {
+  const [host, port] = String(process.env.AWS_LAMBDA_RUNTIME_API).split(':');
+  const request = http.request({ agent, host, port, method, path: `/2018-06-01/runtime/${path}` });
+  const answer = new Promise((resolve, reject) => {
+    request.on('error', reject).on('response', (response) => {
+      let body = '';
+      response.setEncoding('utf8').on('error', reject).on('data', (text) => (body += text));
+      response.on('end', () => resolve({ headers: response.headers, body }));
+    });
+  });
+  return [request, answer];
+}
+
+function next() {
+  const [request, answer] = open('GET', 'invocation/next');
+  request.end();
+  return answer;
+}
+
+/**
+ * @param {string} path
+ * @param {string} json
+ */
+function post(path, json) {
+  const [request, answer] = open('POST', path);
+  request.end(json);
+  return answer;
+}
+
+/** @param {any} error */
+function describe(error) {
+  const isError = typeof error?.stack === 'string' && typeof error.name === 'string';
+  return JSON.stringify({
+    errorType: isError ? error.name : typeof error,
+    errorMessage: String(isError ? error.message : error),
+    trace: isError ? error.stack.split('\n') : [],
+  });
+}
+
+/** What a streaming handler writes to. A failure before its first bytes is an ordinary error. */
+class ResponseStream extends Writable {
+  /** @type {[http.ClientRequest, Promise<Answer>] | undefined} */
+  #post;
+  #path;
+  #type = 'application/octet-stream';
+  #prelude = '';
+
+  /** @param {string} id */
+  constructor(id) {
+    super();
+    this.#path = `invocation/${id}`;
+  }
+
+  /** @param {string} type */
+  setContentType(type) {
+    this.#type = type;
+  }
+
+  /**
+   * @param {ResponseStream} stream
+   * @param {object} head its `statusCode`, `headers` and `cookies`
+   */
+  static from(stream, head) {
+    stream.#type = WITH_PRELUDE;
+    stream.#prelude = JSON.stringify(head) + '\0'.repeat(8);
+    return stream;
+  }
+
+  #begin() {
+    if (!this.#post) {
+      this.#post = open('POST', `${this.#path}/response`);
+      const [request, answer] = this.#post;
+      answer.catch((error) => this.destroy(error));
+      request.setHeader('Lambda-Runtime-Function-Response-Mode', 'streaming');
+      request.setHeader('Content-Type', this.#type);
+      request.setHeader('Trailer', `${ERROR_TYPE}, ${ERROR_BODY}`);
+      request.write(this.#prelude);
+    }
+    return this.#post;
+  }
+
+  /** @type {Writable['_write']} */
+  _write(chunk, _encoding, done) {
+    this.#begin()[0].write(chunk, done);
+  }
+
+  /** @type {Writable['_final']} */
+  _final(done) {
+    const [request, answer] = this.#begin();
+    request.end();
+    answer.then(() => done(), done);
+  }
+
+  /** @param {unknown} error */
+  fail(error) {
+    if (!this.#post) {
+      this.#post = open('POST', `${this.#path}/error`);
+      this.#post[0].end(describe(error));
+    } else if (!this.#post[0].writableEnded) {
+      const body = Buffer.from(describe(error)).toString('base64');
+      this.#post[0].addTrailers({ [ERROR_TYPE]: 'Runtime.StreamError', [ERROR_BODY]: body });
+      this.#post[0].end();
+    }
+    this.destroy();
+    return this.#post[1];
+  }
+}
+
+module.exports = { ResponseStream, describe, next, post };
