@@ -3,10 +3,13 @@
 
 const http = require('node:http');
 const { Writable } = require('node:stream');
+const { format } = require('node:util');
 
 const ERROR_TYPE = 'Lambda-Runtime-Function-Error-Type';
 const ERROR_BODY = 'Lambda-Runtime-Function-Error-Body';
 const WITH_PRELUDE = 'application/vnd.awslambda.http-integration-response';
+// The server takes 16 KiB of trailers.
+const MOST_IN_TRAILER = 800;
 
 // It has no timers, which would lapse in a frozen container.
 const agent = new http.Agent({ keepAlive: true, maxSockets: 1 });
@@ -47,13 +50,16 @@ function post(path, json) {
   return answer;
 }
 
-/** @param {any} error */
-function describe(error) {
+/**
+ * @param {any} error
+ * @param {number} [most] characters of its message, and of its stack
+ */
+function describe(error, most) {
   const isError = typeof error?.stack === 'string' && typeof error.name === 'string';
   return JSON.stringify({
     errorType: isError ? error.name : typeof error,
-    errorMessage: String(isError ? error.message : error),
-    trace: isError ? error.stack.split('\n') : [],
+    errorMessage: format('%s', isError ? error.message : error).slice(0, most),
+    trace: isError ? error.stack.slice(0, most).split('\n') : [],
   });
 }
 
@@ -117,7 +123,7 @@ class ResponseStream extends Writable {
       this.#post = open('POST', `${this.#path}/error`);
       this.#post[0].end(describe(error));
     } else if (!this.#post[0].writableEnded) {
-      const body = Buffer.from(describe(error)).toString('base64');
+      const body = Buffer.from(describe(error, MOST_IN_TRAILER)).toString('base64');
       this.#post[0].addTrailers({ [ERROR_TYPE]: 'Runtime.StreamError', [ERROR_BODY]: body });
       this.#post[0].end();
     }

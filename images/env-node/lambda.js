@@ -48,7 +48,9 @@ async function exitWith(error) {
  * @returns {Promise<Function>}
  */
 async function find(handler) {
-  const loaded = await load(handler).catch((error) => {
+  // The file's name ends at its first dot, and the rest is a path through what it exports.
+  const [, file, name, rest] = /^(.*?[^./]+)\.([^./]+)\.?([^/]*)$/.exec(handler) ?? ['', 'index', handler, ''];
+  const loaded = await load(`${file}.${name}`).catch((error) => {
     if (error instanceof SyntaxError) {
       error.name = 'Runtime.UserCodeSyntaxError';
     } else if (/MODULE_NOT_FOUND$/.test(error?.code)) {
@@ -56,7 +58,8 @@ async function find(handler) {
     }
     throw error;
   });
-  const found = candidates(loaded, []).find((value) => typeof value === 'function');
+  const within = (/** @type {any} */ top) => (rest ? rest.split('.').reduce((value, key) => value?.[key], top) : top);
+  const found = candidates(loaded, []).map(within).find((value) => typeof value === 'function');
   if (!found) {
     throw Object.assign(new Error(`${handler} is undefined or not exported`), { name: 'Runtime.HandlerNotFound' });
   }
@@ -111,6 +114,7 @@ async function unlessIdle(work, whenIdle) {
 
 /**
  * Takes a handler's result in each way that Lambda does: from its promise, its callback or its context.
+ * The first counts.
  * @param {Function} handler
  * @param {unknown} event
  * @param {Context} context
@@ -118,20 +122,30 @@ async function unlessIdle(work, whenIdle) {
 function resultOf(handler, event, context) {
   /** @type {() => unknown} */
   let whenIdle = () => null;
-  const work = new Promise((succeed, fail) => {
-    const done = (/** @type {unknown} */ error, /** @type {unknown} */ result) => (error == null ? succeed(result) : fail(error));
-    /** @type {typeof done} */
-    const callback = (error, result) => {
-      if (error == null && context.callbackWaitsForEmptyEventLoop) {
+  const work = new Promise((resolve, reject) => {
+    let hasAnswered = false;
+    /** @type {(waits: boolean, error: unknown, result?: unknown) => void} */
+    const settle = (waits, error, result) => {
+      if (hasAnswered) {
+        return;
+      } else if (error != null) {
+        reject(error);
+      } else if (waits) {
         whenIdle = () => result;
       } else {
-        done(error, result);
+        resolve(result);
       }
+      hasAnswered = true;
     };
+    const done = settle.bind(null, false);
+    const succeed = done.bind(null, null);
+    const fail = (/** @type {unknown} */ error) => done(error ?? 'handled');
+    /** @type {typeof done} */
+    const callback = (error, result) => settle(context.callbackWaitsForEmptyEventLoop, error, result);
     const returned = handler(event, Object.assign(context, { succeed, fail, done }), callback);
     if (typeof returned?.then === 'function') {
-      whenIdle = () => Promise.reject(new Error("The handler's promise was never settled"));
       returned.then(succeed, fail);
+      whenIdle = hasAnswered ? whenIdle : () => Promise.reject(new Error("The handler's promise was never settled"));
     }
   });
   return unlessIdle(work, () => whenIdle());
@@ -148,6 +162,8 @@ async function answer(id, handler, event, context) {
   let json;
   try {
     json = JSON.stringify(await resultOf(handler, event, context)) ?? 'null';
+    // A rejection that the handler has left unhandled then fails this call, and not the next.
+    await new Promise(setImmediate);
   } catch (error) {
     console.error(error);
     return report(error);

@@ -21,8 +21,8 @@ pub enum AttemptOutcome {
         truncated: bool,
     },
     Failed(String),
-    /// It was ended on request, and must not be tried again.
-    Cancelled(String),
+    /// It must not be tried again: it was ended on request, or its function can take no such request.
+    Final(String),
     /// The server ended it. It has a record, but does not count as an attempt.
     CutShort(String),
     /// The node could not take it. It has no record, and does not count as an attempt.
@@ -60,8 +60,8 @@ pub async fn attempt(
     match error.blame() {
         Blame::Node if error.is_refusal() => AttemptOutcome::Refused(cause),
         Blame::Node => AttemptOutcome::CutShort(cause),
-        Blame::Caller if error.is_cancellation() => AttemptOutcome::Cancelled(cause),
-        Blame::Function | Blame::Caller => AttemptOutcome::Failed(cause),
+        Blame::Caller => AttemptOutcome::Final(cause),
+        Blame::Function => AttemptOutcome::Failed(cause),
     }
 }
 

@@ -69,13 +69,6 @@ impl InvokeError {
         }
     }
 
-    pub fn is_cancellation(&self) -> bool {
-        matches!(
-            self,
-            Self::NotRun(CallError::Cancelled) | Self::Failed(CallError::Cancelled)
-        )
-    }
-
     /// The node could not take the call, and nothing ran. It is safe to send again.
     pub fn is_refusal(&self) -> bool {
         self.blame() == Blame::Node && !matches!(self, Self::Failed(_))

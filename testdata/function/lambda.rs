@@ -7,7 +7,7 @@
 //! | `"skip"` | Asks for the next event without answering |
 //! | `"wrong id"` | Answers for another call |
 //! | `"flood"` | Answers with 7 MiB |
-//! | `"linger"` | Answers, and prints `lingered` 300 ms later |
+//! | `"linger"` | Answers, and prints `lingered` a second later |
 //! | `"last"` | Answers, and exits |
 //!
 //! Under `/opt/extensions` it is an extension, which prints each of its events.
@@ -68,7 +68,7 @@ fn serve(mut client: Client) -> io::Result<()> {
             b"\"last\"" => return answer(id, &event),
             b"\"linger\"" => {
                 answer(id, &event)?;
-                thread::sleep(Duration::from_millis(300));
+                thread::sleep(Duration::from_secs(1));
                 println!("lingered");
             }
             _ => answer(id, &event)?,

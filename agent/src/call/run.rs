@@ -260,6 +260,9 @@ impl<E: CallEnd> Run<E> {
             _ => {}
         }
         slot.finish = self.finish_after(&outcome, function, is_stream);
+        if matches!(outcome, Ok(_) | Err(ExchangeError::Clean(_))) {
+            slot.work_left = (hot.endpoint.work_left()).map(|work| (function.clone(), work));
+        }
         self.report.log = hot.output.end_call(&self.id);
         match outcome {
             // That is how a stream with no end of its own is meant to end.

@@ -154,7 +154,6 @@ impl Lifecycle {
             cpu_nanos_reported: Arc::default(),
             gateway,
             ports,
-            ready: Default::default(),
             function,
         }));
         let (warden, orders) = (

@@ -3,13 +3,12 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Weak, atomic::AtomicU64},
+    sync::{Arc, atomic::AtomicU64},
     time::Duration,
 };
 
 use drivers::{Container, Image};
 use iofs::ContainerDir;
-use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
     time::{Instant, sleep},
@@ -106,8 +105,6 @@ pub struct Serving {
     pub gateway: Option<Gateway>,
     /// If its protocol uses them.
     pub ports: Option<Arc<Ports>>,
-    /// Its program or its workers, once they have become ready.
-    pub ready: Mutex<Vec<Weak<Hot>>>,
 }
 
 impl Serving {
@@ -154,7 +151,7 @@ impl Serving {
         };
         let ready = within(self.init_timeout(), listening).await;
         let ready = ready.unwrap_or(Err(StartError::Timeout(self.init_timeout())));
-        let hot = Arc::new(Hot {
+        Ok(Arc::new(Hot {
             endpoint: ready.map_err(|error| startup.explain(error))?,
             output: process.output.clone(),
             freezer: self.freezer.clone(),
@@ -168,11 +165,7 @@ impl Serving {
             exit: process.exit.clone(),
             about: process.about.clone(),
             ending: orders.ending.clone(),
-        });
-        let mut all = self.ready.lock();
-        all.retain(|it| it.strong_count() > 0);
-        all.push(Arc::downgrade(&hot));
-        Ok(hot)
+        }))
     }
 
     /// Lets calls use the process until it fails.
@@ -203,12 +196,8 @@ impl Serving {
         loop {
             let is_little = left.is_some_and(|bytes| bytes <= LITTLE_MEMORY);
             let outcome = tokio::select! {
-                () = orders.freeze.notified() => {
-                    self.finished().await;
-                    hot.freezer.settle().await.map(|()| None)
-                }
+                () = orders.freeze.notified() => hot.freezer.settle().await.map(|()| None),
                 () = orders.sleep.notified() => {
-                    self.finished().await;
                     hot.endpoint.disconnect();
                     self.reclaim(key, hot, LITTLE_MEMORY).await
                 }
@@ -220,16 +209,6 @@ impl Serving {
                 Ok(bytes) => left = bytes,
                 Err(error) => return error,
             }
-        }
-    }
-
-    /// Waits for every worker, since they are frozen together.
-    async fn finished(&self) {
-        let all = self.ready.lock().clone();
-        for hot in all.iter().filter_map(Weak::upgrade) {
-            hot.ending
-                .run_until_cancelled(hot.endpoint.finished())
-                .await;
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 
 use super::{Node, chains::Linked, state::Decision};
@@ -21,6 +22,8 @@ pub struct Slot<'a> {
     pub finish: Finish,
     /// If a container waits for the call.
     pub(super) link: Option<Linked<'a>>,
+    /// The slot stays taken until this ends, and is spoiled if it says that the work was not done.
+    pub work_left: Option<(Function, BoxFuture<'static, bool>)>,
 }
 
 enum Arrival<'a> {
@@ -65,6 +68,7 @@ impl<'a> Slot<'a> {
                     hot,
                     finish: Finish::Unused,
                     link: None,
+                    work_left: None,
                 });
             }
             Decision::Refused(_, Some(failure)) => {
@@ -83,10 +87,19 @@ impl<'a> Slot<'a> {
 
 impl Drop for Slot<'_> {
     fn drop(&mut self) {
-        self.node.update(|state, now| {
-            state
-                .scheduler
-                .finish(self.grant.container, self.finish, now)
+        let (container, finish) = (self.grant.container, self.finish);
+        let give_back = move |node: &Arc<Node>, finish| {
+            node.update(|state, now| state.scheduler.finish(container, finish, now));
+        };
+        let Some((function, work)) = self.work_left.take() else {
+            return give_back(self.node, finish);
+        };
+        self.node.runtime.spawn(async move {
+            let is_done = work.await;
+            give_back(
+                function.node(),
+                if is_done { finish } else { Finish::Spoiled },
+            );
         });
     }
 }

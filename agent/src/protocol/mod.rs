@@ -227,10 +227,10 @@ pub trait Endpoint: Send + Sync {
     /// Closes the connections that no call is using.
     fn disconnect(&self) {}
 
-    /// Waits for what the function still does for a call that it has answered, but not past that
-    /// call's deadline. Until then it should not be frozen.
-    fn finished(&self) -> BoxFuture<'_, ()> {
-        Box::pin(async {})
+    /// If the function goes on working after its answer, a wait for that, which says whether it was
+    /// done by the call's deadline. Until then it gets no other call, and is not frozen.
+    fn work_left(&self) -> Option<BoxFuture<'static, bool>> {
+        None
     }
 
     /// Does what must come before SIGTERM, within about this time.

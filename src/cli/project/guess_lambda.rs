@@ -12,8 +12,7 @@ use zip::ZipArchive;
 
 use super::{guess::indented, plain_name, shown, text};
 
-const PYTHON: &str =
-    r"(?m)^def (\w+)\(\s*_?event\b[^()]*?,\s*_?(?:context|ctx)\b|^(\w+) *= *Mangum\(";
+const PYTHON: &str = r"(?m)^def (lambda_handler)\(|^def (\w+)\(\s*_?event\b[^()]*?,\s*_?(?:context|ctx)\b|^(\w+) *= *Mangum\(";
 /// As people write it, and as esbuild does.
 const NODE: &str = r"\bexports\.(handler|lambdaHandler) *=|(?m)^export +(?:const|let|async function|function) +(handler|lambdaHandler)\b|\b(handler|lambdaHandler): ?\(\) ?=>";
 /// What AWS's console makes. A zip that has one of these has no need of another.

@@ -104,7 +104,7 @@ impl Delivery {
                     }
                 }
                 AttemptOutcome::Failed(cause) => cause,
-                AttemptOutcome::Cancelled(cause) => return self.give_up(Some(id), &cause).await,
+                AttemptOutcome::Final(cause) => return self.give_up(Some(id), &cause).await,
                 // Held rather than handed back, which the broker would count as a delivery.
                 AttemptOutcome::Refused(cause) | AttemptOutcome::CutShort(cause) => {
                     holdup.show(format!("a message waits for the node: {cause}"));

@@ -118,7 +118,7 @@ impl AsyncCalls {
                 result = Some(call.succeed(reply, truncated, now))
             }
             AttemptOutcome::Failed(cause) => call.fail(cause, retries, now),
-            AttemptOutcome::Cancelled(cause) => call.give_up(cause, now),
+            AttemptOutcome::Final(cause) => call.give_up(cause, now),
             AttemptOutcome::CutShort(cause) => call.retry_at(cause, now.after(PAUSE)),
             AttemptOutcome::Refused(cause) => call.put_back(cause),
         }

@@ -130,7 +130,7 @@ async fn call(
         AttemptOutcome::Succeeded { .. } => {}
         AttemptOutcome::Refused(cause) => return Err(cause),
         AttemptOutcome::Failed(cause)
-        | AttemptOutcome::Cancelled(cause)
+        | AttemptOutcome::Final(cause)
         | AttemptOutcome::CutShort(cause) => {
             queue.keep_failed(submission, cause).await;
         }

@@ -79,8 +79,10 @@ fn admit(
     };
     let may_have_tail = !log_tail || may_read();
     guard.admit_to_invoke(headers, target)?;
+    may_have_tail.then_some(()).ok_or_else(no_tail)
+}
+
+pub fn no_tail() -> AwsError {
     let message = "The log's tail needs a token that may read this app, as its other logs do";
-    may_have_tail
-        .then_some(())
-        .ok_or(AwsError::forbidden("AccessDenied", message))
+    AwsError::forbidden("AccessDenied", message)
 }

@@ -70,6 +70,9 @@ impl Gateway {
         let wanted = Wanted::of(&head)?;
         let target = self.find_for_lambda(&wanted, caller)?;
         let pending = match caller {
+            Some(_) if wanted.log_tail && !self.guard.access.is_open() => {
+                return Err(admission::no_tail());
+            }
             Some(_) => None,
             None => admission::begin(&self.guard, &mut head, &target, wanted.log_tail)?,
         };

@@ -18,7 +18,8 @@ use bytes::Bytes;
 use futures_util::stream;
 use http::{HeaderValue, header::CONTENT_TYPE};
 use http_body_util::BodyExt;
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::json;
 
 use super::{JSON, errors::AwsError, request::Wanted};
 use crate::{
@@ -33,6 +34,12 @@ const MAX_QUOTED_BYTES: usize = 4096;
 
 /// A failed call, as the JSON that Lambda's callers expect.
 struct FunctionError(Bytes);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Described {
+    error_type: String,
+}
 
 /// What is left to do once a call has ended.
 struct Ending {
@@ -116,11 +123,8 @@ fn streamed(result: Result<ReplyBody, FunctionError>, ending: Ending) -> Respons
         }
         let mut last = json!({});
         if let Err(FunctionError(payload)) = result {
-            let described: Value = serde_json::from_slice(&payload).unwrap_or_default();
-            last["ErrorCode"] = described["errorType"]
-                .as_str()
-                .unwrap_or("Unhandled")
-                .into();
+            let described = serde_json::from_slice(&payload).map(|it: Described| it.error_type);
+            last["ErrorCode"] = described.unwrap_or("Unhandled".into()).into();
             last["ErrorDetails"] = String::from_utf8_lossy(&payload).into();
         }
         if let Some(tail) = ending.tail().await {

@@ -15,6 +15,11 @@ use super::errors::AwsError;
 
 const SCHEME: &str = "AWS4-HMAC-SHA256 ";
 const DATE: &str = "x-amz-date";
+const OPTIONS: [&str; 3] = [
+    "x-amz-invocation-type",
+    "x-amz-log-type",
+    "x-amz-client-context",
+];
 /// For so long, someone who has seen a request can send it again.
 const MOST_SKEW: SignedDuration = SignedDuration::from_mins(5);
 
@@ -39,7 +44,17 @@ impl Signature {
                            and SignedHeaders that include Host and X-Amz-Date";
             AwsError::forbidden("IncompleteSignature", message)
         })?;
-        Ok(Some(signature))
+        // Otherwise whoever has seen a request could send it again, and ask for more.
+        let is_unsigned = |name: &&str| {
+            headers.contains_key(*name) && !signature.signed_headers.iter().any(|it| it == name)
+        };
+        match OPTIONS.into_iter().find(is_unsigned) {
+            Some(name) => Err(AwsError::forbidden(
+                "IncompleteSignature",
+                format!("{name} must be signed"),
+            )),
+            None => Ok(Some(signature)),
+        }
     }
 
     fn parse(fields: &str, date: &str) -> Option<Self> {

@@ -41,6 +41,7 @@ const MIGRATIONS: &[&[&str]] = &[
         include_str!("access/schema.sql"),
         include_str!("queue/triggers.sql"),
     ],
+    &[include_str!("access/issuer_key.sql")],
 ];
 
 pub const VERSION: u32 = MIGRATIONS.len() as u32;

@@ -24,6 +24,11 @@ exports.withCallback = (event, context, callback) => {
   }
 };
 
+exports.nested = {
+  /** @type {(event: any, context: any, callback: Function) => Promise<void>} */
+  both: async (_event, _context, callback) => callback(null, 'called back'),
+};
+
 exports.streaming = awslambda.streamifyResponse(async (/** @type {any} */ event, /** @type {any} */ raw) => {
   const stream = awslambda.HttpResponseStream.from(raw, { statusCode: 201, headers: { 'X-Probe': 'yes' } });
   if (event.rawQueryString === 'refuse') {
@@ -32,7 +37,7 @@ exports.streaming = awslambda.streamifyResponse(async (/** @type {any} */ event,
   stream.write('first\n');
   await new Promise((resolve) => setTimeout(resolve, 100));
   if (event.rawQueryString === 'break') {
-    throw new Error('asked to break');
+    throw new Error('asked to break'.repeat(1000));
   }
   stream.end('last\n');
 });

@@ -80,6 +80,10 @@ async fn a_signature_opens_just_what_its_key_or_token_does() {
             .header("X-Amz-Date", "20200101T000000Z")
     };
     signed().await.expect_error(403, "Signature expired");
+    let widened = signed().header("X-Amz-Log-Type", "Tail");
+    widened
+        .await
+        .expect_error(403, "x-amz-log-type must be signed");
     plain().await.expect_error(403, "invoke key");
     plain().header("Fn-Invoke-Key", &id).await.expect(403);
     let head = signed()

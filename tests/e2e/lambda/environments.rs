@@ -152,6 +152,11 @@ async fn a_node_folder_runs_handlers_of_every_style() {
     );
 
     server
+        .update(&function, json!({"handler": "index.nested.both"}))
+        .await;
+    assert_eq!(boto.result(&function, json!({})).await, "called back");
+
+    server
         .update(&function, json!({"handler": "index.streaming"}))
         .await;
     server.create_trigger(&function, "/stream").await;

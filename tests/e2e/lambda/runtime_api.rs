@@ -23,6 +23,16 @@ async fn a_bad_event_or_a_runtime_that_breaks_the_protocol_costs_one_call() {
         send(event).await.expect_error(status, cause);
         assert_eq!(start_of_next().await, "hot", "{cause}");
     }
+    let queued = send("Ada".into()).header("Fn-Invoke-Type", "async").await;
+    let path = format!("/v2/async/{}", queued.expect(202).call_id());
+    eventually("a dead letter", async || {
+        server.read(&path).await["state"] == "dead"
+    })
+    .await;
+    assert_eq!(
+        server.read(&path).await["calls"].as_array().unwrap().len(),
+        1
+    );
     for (event, status, cause) in [
         ("exit", 502, "exited with code 3"),
         ("hang", 504, "Timed out"),
@@ -46,7 +56,7 @@ async fn a_bad_event_or_a_runtime_that_breaks_the_protocol_costs_one_call() {
 }
 
 #[tokio::test]
-async fn a_standby_is_used_and_is_frozen_only_once_its_runtime_asks_again() {
+async fn a_standby_is_used_and_stays_busy_until_its_runtime_asks_again() {
     let server = Server::builder()
         .env("FN_FREEZE_IDLE_MSECS", 1)
         .start()
@@ -64,6 +74,8 @@ async fn a_standby_is_used_and_is_frozen_only_once_its_runtime_asks_again() {
         server.record(&function, reply.call_id()).await["start"],
         "standby"
     );
+    let next = server.invoke(&function).await.expect(200);
+    assert_eq!(server.call_log(&function, next.call_id()).await, "");
     eventually("what it does after its answer", async || {
         server.output_of(&function).await.contains("lingered")
     })

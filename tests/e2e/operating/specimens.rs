@@ -28,6 +28,13 @@ pub async fn create(server: &mut Server, syslog_url: &str) -> Vec<String> {
     server.update(&echo, change).await;
     let promote = server.post(&format!("{}/promote", echo.path()), json!({}));
     promote.await.expect(200);
+    let handler = json!({"name": "handler", "protocol": "lambda"});
+    server.deploy_in(&shop, handler).await;
+    let stock = json!({
+        "name": "stock", "image": "ghcr.io/fission/python-env", "protocol": "fission", "version": 2,
+        "pool_size": 0,
+    });
+    server.post("/v2/environments", stock).await.expect(200);
     create_triggers(server, &echo).await;
     create_packages(server, &shop).await;
     create_calls(server, &echo).await;

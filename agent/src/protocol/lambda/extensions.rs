@@ -9,8 +9,6 @@ use uuid::Uuid;
 /// Lambda's own limit.
 pub const MOST: usize = 10;
 const MAX_NAME_BYTES: usize = 255;
-/// No call waits for an extension, so one that falls further behind loses the oldest.
-const MOST_EVENTS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
@@ -30,6 +28,7 @@ pub struct Extension {
     id: Uuid,
     name: String,
     subscriptions: Vec<Subscription>,
+    /// A call's at most, since the next waits for it to be taken, and the last event of all.
     events: VecDeque<Value>,
     has_asked: bool,
     is_asking: bool,
@@ -81,9 +80,6 @@ impl Extensions {
     pub fn announce(&mut self, kind: Subscription, event: impl Fn() -> Value) {
         let all = self.registered.iter_mut();
         for extension in all.filter(|it| it.subscriptions.contains(&kind)) {
-            if extension.events.len() == MOST_EVENTS {
-                extension.events.pop_front();
-            }
             extension.events.push_back(event());
         }
     }

@@ -203,8 +203,15 @@ impl Endpoint for Polling {
         })
     }
 
-    fn finished(&self) -> BoxFuture<'_, ()> {
-        Box::pin(self.runtime.api.finished())
+    fn work_left(&self) -> Option<BoxFuture<'static, bool>> {
+        let (api, exit) = (self.runtime.api.clone(), self.exit.clone());
+        Some(Box::pin(async move {
+            tokio::select! {
+                biased;
+                is_done = api.finished() => is_done,
+                _ = exit => false,
+            }
+        }))
     }
 
     fn announce_stop(&self, within: Duration) -> BoxFuture<'_, ()> {

@@ -9,10 +9,9 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, header::CONTENT_TYPE};
 use http_body::{Body, Frame, SizeHint};
-use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{json, value::RawValue};
 use tokio::sync::oneshot;
 
 use super::{MAX_PAYLOAD_BYTES, extensions::shown};
@@ -29,8 +28,8 @@ const ERROR_TYPE: &str = "lambda-runtime-function-error-type";
 const ERROR_BODY: &str = "lambda-runtime-function-error-body";
 /// Rust's runtime writes a stream's trailers as a chunk of its body, which begins so.
 const TRAILERS_IN_BODY: &[u8] = b"Lambda-Runtime-Function-Error-Type: ";
-/// The rest of a longer error is dropped.
-const MAX_ERROR_BYTES: usize = 256 << 10;
+/// Of an error that is not in the documented form.
+const MAX_MESSAGE_BYTES: usize = 4096;
 
 pub enum Answer {
     Whole(Bytes),
@@ -118,13 +117,12 @@ pub fn failed(detail: Box<Detail>) -> ExchangeError {
 }
 
 /// Reads an error's post, and returns its type too.
-pub async fn error(headers: &HeaderMap, mut body: Incoming) -> (String, Box<Detail>) {
-    let mut kept = Vec::new();
-    while let Some(Ok(frame)) = body.frame().await {
-        let bytes = frame.into_data().unwrap_or_default();
-        kept.extend(&bytes[..bytes.len().min(MAX_ERROR_BYTES - kept.len())]);
-    }
-    describe(headers.get(ERROR_TYPE), kept)
+pub async fn error(headers: &HeaderMap, body: Incoming) -> (String, Box<Detail>) {
+    let body = match read_whole(body, MAX_PAYLOAD_BYTES).await {
+        Ok((bytes, charge)) => charge.attach(bytes),
+        Err(_) => "its description is too large, or was cut off".into(),
+    };
+    describe(headers.get(ERROR_TYPE), body)
 }
 
 /// Go's runtime sends both trailers empty when all is well.
@@ -133,7 +131,13 @@ fn late_failure(trailers: &HeaderMap) -> Option<Box<Detail>> {
     let body = trailers
         .get(ERROR_BODY)
         .map(|it| BASE64_STANDARD.decode(it));
-    Some(describe(Some(kind), body.and_then(Result::ok).unwrap_or_default()).1)
+    Some(
+        describe(
+            Some(kind),
+            body.and_then(Result::ok).unwrap_or_default().into(),
+        )
+        .1,
+    )
 }
 
 fn trailers_in(chunk: &[u8]) -> HeaderMap {
@@ -153,18 +157,27 @@ fn trailers_in(chunk: &[u8]) -> HeaderMap {
 }
 
 /// Runtimes keep loosely to the documented form, so any body will do.
-pub fn describe(kind: Option<&HeaderValue>, body: Vec<u8>) -> (String, Box<Detail>) {
+pub fn describe(kind: Option<&HeaderValue>, body: Bytes) -> (String, Box<Detail>) {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
-    struct Documented {
-        error_type: Option<String>,
-        error_message: Option<String>,
+    struct Documented<'a> {
+        #[serde(borrow)]
+        error_type: Option<&'a RawValue>,
+        #[serde(borrow)]
+        error_message: Option<&'a RawValue>,
     }
+    // Python can write half of a surrogate pair, which is no text.
+    let text = |raw: &RawValue| serde_json::from_str(raw.get()).unwrap_or_else(|_| raw.to_string());
     let is_object = body.trim_ascii_start().starts_with(b"{");
     let documented = serde_json::from_slice::<Documented>(&body).ok();
+    let start = String::from_utf8_lossy(&body[..body.len().min(MAX_MESSAGE_BYTES)]);
     let (named, message, document) = match documented.filter(|_| is_object) {
-        Some(it) => (it.error_type, it.error_message, Some(body.into())),
-        None => (None, Some(String::from_utf8_lossy(&body).into()), None),
+        Some(it) => (
+            it.error_type.map(text),
+            it.error_message.map(text),
+            Some(body.clone()),
+        ),
+        None => (None, Some(start.into_owned()), None),
     };
     let in_header = kind.map(|it| String::from_utf8_lossy(it.as_bytes()).into_owned());
     let kind = named.into_iter().chain(in_header).find(|it| !it.is_empty());

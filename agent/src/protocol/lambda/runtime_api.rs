@@ -25,8 +25,8 @@ use crate::{
     protocol::{ExchangeError, RequestHead},
 };
 
-/// A runtime that was frozen on its way to the next event gets this long, whatever its deadline.
-const LEAST_TIME_TO_ASK: Duration = Duration::from_millis(500);
+/// For a runtime whose open request for an event has been cut off to make another.
+const TIME_TO_ASK_AGAIN: Duration = Duration::from_secs(1);
 
 pub struct Identity {
     pub name: String,
@@ -111,7 +111,6 @@ impl RuntimeApi {
     ) -> Result<oneshot::Receiver<Outcome>, String> {
         let left = head.deadline.duration_since(SystemTime::now());
         let (now, mut event) = (Instant::now(), Some(event));
-        let last_deadline = self.state.lock().last_deadline.unwrap_or(now);
         let given = self.until(|state| {
             if let Some(failure) = &state.failure {
                 return Some(Err(failure.summary.clone()));
@@ -133,17 +132,19 @@ impl RuntimeApi {
             });
             Some(Ok(outcome))
         });
-        let given = timeout_at(last_deadline.max(now + LEAST_TIME_TO_ASK), given).await;
+        let given = timeout(TIME_TO_ASK_AGAIN, given).await;
         self.changed.notify_waiters();
         given.unwrap_or_else(|_| Err("its runtime did not ask for another event".into()))
     }
 
-    pub async fn finished(&self) {
-        let Some(deadline) = self.state.lock().last_deadline else {
-            return;
-        };
-        let rests = |state: &mut State| state.asking.is_some() && state.extensions.are_waiting();
-        let _ = timeout_at(deadline, self.until(|it| rests(it).then_some(()))).await;
+    /// Whether the runtime and its extensions all ask for another event by the last call's deadline.
+    pub async fn finished(&self) -> bool {
+        let deadline = self.state.lock().last_deadline.unwrap_or_else(Instant::now);
+        let is_fit = self.until(|state| match state.failure {
+            Some(_) => Some(false),
+            None => (state.asking.is_some() && state.extensions.are_waiting()).then_some(true),
+        });
+        timeout_at(deadline, is_fit).await.unwrap_or(false)
     }
 
     /// Tells the extensions, and waits for those that have asked to be told.
