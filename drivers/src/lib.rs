@@ -12,6 +12,7 @@ mod policy;
 mod runtime;
 mod spec;
 mod volumes;
+mod watch;
 
 pub use builder::{ByteStream, ImageBuilder};
 pub use docker::{ConnectError, Docker, DockerConfig, Engine, NamespaceReuse, PreforkConfig};
@@ -21,6 +22,7 @@ pub use policy::{SandboxPolicy, User};
 pub use runtime::{Container, Feature, IdleSpec, Runtime};
 pub use spec::*;
 pub use volumes::{VolumeId, VolumeMount, Volumes};
+pub use watch::{EngineEvent, Watch, WatchSubject, Watched};
 
 /// All that the agent needs from a container engine.
 pub trait Driver: Images + Volumes + Runtime {}
