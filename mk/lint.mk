@@ -22,6 +22,7 @@ lint-rust:
 	cargo fmt --all --check
 	rustfmt --edition 2024 --check $(STATIC_PROGRAMS) $(INIT)
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --features kubernetes -- -D warnings
 	for program in $(STATIC_PROGRAMS); do $(CLIPPY) $$program; done
 	$(CLIPPY) -C panic=abort $(INIT)
 	cd testdata/lambda-rust && cargo fmt --check && cargo clippy --locked --target-dir ../../target/fixtures -- -D warnings

@@ -1,6 +1,6 @@
 use std::{collections::BTreeSet, num::NonZero, path::Path, sync::Arc, thread, time::Duration};
 
-use drivers::{Driver, DriverError, VolumeId};
+use drivers::{Driver, DriverError, Feature, VolumeId};
 use tokio::{fs::File, time::timeout};
 
 use crate::{
@@ -93,6 +93,11 @@ impl Agent {
             Ok(id)
         };
         timeout(PIN_TIMEOUT, find).await.map_err(late)?
+    }
+
+    /// Whether the engine can do it.
+    pub fn supports(&self, feature: Feature) -> bool {
+        self.node.host.supports(feature)
     }
 
     /// Names all the image ids that definitions pin, so that the engine keeps those and no others

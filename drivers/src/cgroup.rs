@@ -1,5 +1,8 @@
 //! A container's cgroup files, held open so that using them costs one system call each.
 
+#[cfg(feature = "kubernetes")]
+mod pod;
+
 use std::{
     fs::{self, File, OpenOptions},
     io,
@@ -39,14 +42,14 @@ impl Cgroup {
         if id.is_empty() || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return None;
         }
-        let unified = root.join("cgroup.controllers").exists();
-        places(id).iter().find_map(|place| {
-            if unified {
-                Cgroup::open_v2(&root.join(place))
-            } else {
-                Cgroup::open_v1(root, place)
-            }
-        })
+        (places(id).iter()).find_map(|place| Cgroup::open(root, place))
+    }
+
+    fn open(root: &Path, place: &str) -> Option<Cgroup> {
+        match root.join("cgroup.controllers").exists() {
+            true => Cgroup::open_v2(&root.join(place)),
+            false => Cgroup::open_v1(root, place),
+        }
     }
 
     fn open_v1(root: &Path, place: &str) -> Option<Cgroup> {

@@ -1,5 +1,5 @@
-//! Container engines behind three traits, [`Images`], [`Volumes`] and [`Runtime`], and the driver
-//! for Docker.
+//! Container engines behind three traits, [`Images`], [`Volumes`] and [`Runtime`], and the drivers
+//! for Docker and Kubernetes.
 
 mod builder;
 mod cgroup;
@@ -8,7 +8,10 @@ mod error;
 #[cfg(feature = "fake")]
 pub mod fake;
 mod images;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 mod policy;
+mod pulls;
 mod runtime;
 mod spec;
 mod volumes;
@@ -18,6 +21,8 @@ pub use builder::{ByteStream, ImageBuilder};
 pub use docker::{ConnectError, Docker, DockerConfig, Engine, NamespaceReuse, PreforkConfig};
 pub use error::{DriverError, PullFailure, Result};
 pub use images::{Image, Images};
+#[cfg(feature = "kubernetes")]
+pub use kubernetes::{Kubernetes, KubernetesConfig};
 pub use policy::{SandboxPolicy, User};
 pub use runtime::{Container, Feature, IdleSpec, Runtime};
 pub use spec::*;

@@ -35,6 +35,10 @@ pub enum Feature {
     Resize,
     /// Every container on the default network has its ports to itself.
     OwnPorts,
+    /// A container may run as [`crate::User::OfImage`], and have a writable root.
+    ImageUser,
+    /// [`crate::ImageBuilder`] builds and loads images.
+    Builds,
 }
 
 /// One container, from its launch to its removal. Dropping the handle does not remove it.

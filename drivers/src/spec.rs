@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use crate::{SandboxPolicy, VolumeMount};
 
+pub(crate) const INSTALLATION_LABEL: &str = "fnserver.installation";
+pub(crate) const RUN_LABEL: &str = "fnserver.run";
+
 #[derive(Clone, Debug)]
 pub struct ContainerSpec {
     pub name: String,

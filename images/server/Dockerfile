@@ -9,7 +9,9 @@ ARG BASE=debian:bookworm-slim
 FROM ${BUILDER} AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --locked --release --bin fnserver \
+# Cargo's features, such as `kubernetes`.
+ARG FEATURES=
+RUN cargo build --locked --release --bin fnserver --features "$FEATURES" \
     && install -D target/release/fnserver /out/app/fnserver \
     && install -D -m 644 /etc/ssl/certs/ca-certificates.crt /out/etc/ssl/certs/ca-certificates.crt
 

@@ -5,6 +5,8 @@ use std::{
     sync::{Arc, Weak},
 };
 
+use drivers::Feature;
+
 use super::{
     Catalog, Change, ImageLookup, Selection, Shared,
     index::Index,
@@ -286,6 +288,10 @@ impl Catalog {
 
     fn check_sandbox(&self, sandbox: Sandbox) -> Result<(), Refusal> {
         match sandbox {
+            Sandbox::Docker if !self.0.agent.supports(Feature::ImageUser) => Err(Refusal::invalid(
+                "sandbox docker is not possible on Kubernetes, where every function runs as user \
+                 1000 with a read-only root",
+            )),
             Sandbox::Docker if !self.0.allow_docker_sandbox => Err(Refusal::invalid(
                 "sandbox docker is not allowed on this server. Its operator can allow it with \
                  FN_ALLOW_DOCKER_SANDBOX=true",

@@ -20,7 +20,7 @@ use crate::{
     api::InstallationView,
     model::Id,
     server::volume_to_restore,
-    settings::Settings,
+    settings::{EngineKind, Settings},
     store::{Backup, StoredVolume},
 };
 
@@ -144,6 +144,9 @@ impl Source {
                 })
             }
             Err(TryLockError::Error(cause)) => Err(cause).context("cannot lock the data directory"),
+            Ok(()) if settings.engine.engine == EngineKind::Kubernetes => {
+                anyhow::bail!("on Kubernetes, only a running server can copy them")
+            }
             Ok(()) => {
                 let config = DockerConfig {
                     load_file: None,

@@ -4,13 +4,17 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use agent::Agent;
 use anyhow::{Context, Result, bail, ensure};
-use drivers::{Docker, DockerConfig};
+use drivers::{Docker, DockerConfig, Driver};
 use nix::unistd::{AccessFlags, access};
 use serde::Serialize;
 use serde_json::json;
 
 use super::{output::Output, servers::Choice};
-use crate::{model::Id, server, settings::Settings};
+use crate::{
+    model::Id,
+    server,
+    settings::{EngineKind, Settings},
+};
 
 const CGROUPS: &str = "/sys/fs/cgroup";
 
@@ -81,6 +85,13 @@ async fn examine(settings: &Settings, findings: &mut Findings) {
 
     // An installation of its own, so that a running server's containers are left alone.
     let installation = Id::generate().to_string();
+    if settings.engine.engine == EngineKind::Kubernetes {
+        let answered = async {
+            let it = server::engine::connect(settings, &installation).await?;
+            round_trip(settings, it.engine, it.iofs, &installation).await
+        };
+        return findings.add("kubernetes", Severity::Failed, answered.await);
+    }
     let connected = Docker::connect(DockerConfig {
         load_file: None,
         image_clean_max_bytes: 0,
@@ -140,13 +151,13 @@ fn freezer(root: &Path) -> &'static str {
 
 async fn round_trip(
     settings: &Settings,
-    docker: Arc<Docker>,
+    driver: Arc<dyn Driver>,
     config: iofs::Config,
     installation: &str,
 ) -> Result<String> {
     let path = config.path.clone();
     let root = iofs::Root::open(config, installation)?;
-    let agent = Agent::start(settings.agent(), docker, root).await?;
+    let agent = Agent::start(settings.agent(), driver, root).await?;
     let outcome = tokio::select! {
         outcome = agent.check_round_trip() => outcome.context(
             "a test container did not answer. Set FN_IOFS_PATH to a directory that Docker can \

@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use agent::{Agent, JobError};
 use bytes::Bytes;
-use drivers::{ByteStream, DriverError, ImageBuilder};
+use drivers::{ByteStream, DriverError, Feature, ImageBuilder};
 use futures_util::Stream;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc};
@@ -123,6 +123,11 @@ impl ImageService {
         grant.check_image_name(name)?;
         if self.config.is_disabled {
             let cause = "This server takes no images from clients (FN_DISABLE_IMAGE_UPLOADS)";
+            return Err(Refusal::invalid(cause).into());
+        }
+        if !self.agent.supports(Feature::Builds) {
+            let cause = "Kubernetes can neither build nor load an image. Push it to a registry, and \
+                         name it with `image:` in func.yaml, or in `fnserver environment create`";
             return Err(Refusal::invalid(cause).into());
         }
         check_image("name", None, name)?;

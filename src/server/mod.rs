@@ -5,6 +5,7 @@ mod auth;
 mod bodies;
 mod connection;
 mod cors;
+pub mod engine;
 mod gateways;
 mod hosts;
 mod http1;
@@ -116,7 +117,7 @@ async fn serve(settings: &Settings, prepare: impl Prepare) -> anyhow::Result<()>
     let max_connections = listener::make_room_for(http.max_connections);
 
     let telemetry = Telemetry::start(settings.telemetry.config())?;
-    let predecessor = Predecessor::await_handover(parts::check_engine(settings)).await?;
+    let predecessor = Predecessor::await_handover(engine::check(settings)).await?;
     let overlap = (predecessor.as_ref()).map_or_else(Overlap::none, |it| it.overlap.clone());
     let old_node = predecessor.as_ref().map(|it| it.node.clone());
     let starting = Parts::start(settings, old_node, &signals.stop);

@@ -4,18 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use agent::Agent;
 use anyhow::Context;
-use drivers::{Docker, DockerConfig};
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    reload::{OldNode, has_predecessor},
-    sockets::{self, RoundTrip},
-};
+use super::{engine, reload::OldNode};
 use crate::{
     access::Access,
     catalog::{Catalog, CatalogConfig},
     images::ImageService,
-    model::Id,
     packages::{Inventory, PackageService},
     settings::Settings,
     spool::Spools,
@@ -58,10 +53,13 @@ impl Parts {
         store: &Store,
         stop: &CancellationToken,
     ) -> anyhow::Result<Option<Self>> {
-        let connecting = stop.run_until_cancelled(connect(settings, store));
-        let Some((docker, root, round_trip)) = connecting.await.transpose()? else {
+        let installation = store.installation_id().to_string();
+        let connecting = stop.run_until_cancelled(engine::connect(settings, &installation));
+        let Some(connected) = connecting.await.transpose()? else {
             return Ok(None);
         };
+        let (engine, round_trip) = (connected.engine, connected.round_trip);
+        let root = iofs::Root::open(connected.iofs, &installation)?;
         // Their claims on volumes would not meet.
         anyhow::ensure!(
             old_node
@@ -74,8 +72,7 @@ impl Parts {
             ..settings.agent()
         };
         // Not cancelled halfway, since only a whole agent can be shut down.
-        let docker = Arc::new(docker);
-        let agent = Agent::start(node, docker.clone(), root).await?;
+        let agent = Agent::start(node, engine.clone(), root).await?;
         let rest = async {
             round_trip.prove(&agent, stop).await?;
             super::restore::volumes(settings.storage.directory(), store, &agent).await?;
@@ -98,7 +95,7 @@ impl Parts {
             let api_token = settings.access.api_token.as_deref();
             Ok(Self {
                 access: Access::load(store.clone(), catalog.clone(), api_token).await?,
-                images: ImageService::new(docker, agent.clone(), spools.clone(), images),
+                images: ImageService::new(engine, agent.clone(), spools.clone(), images),
                 volumes: VolumeService::new(catalog.clone(), agent.clone(), spools, largest),
                 packages: PackageService::start(catalog.clone(), agent.clone(), inventory).await,
                 catalog,
@@ -112,41 +109,4 @@ impl Parts {
         }
         started
     }
-}
-
-/// What can be done with Docker while another server has the store, and clients need not wait.
-pub async fn check_engine(settings: &Settings) -> anyhow::Result<()> {
-    let config = DockerConfig {
-        image_clean_max_bytes: 0,
-        ..settings.docker(Id::generate().to_string(), Id::generate().to_string())
-    };
-    let docker = Docker::connect(config).await?;
-    sockets::locate(settings, &docker).await.map(drop)
-}
-
-async fn connect(
-    settings: &Settings,
-    store: &Store,
-) -> anyhow::Result<(Docker, iofs::Root, RoundTrip)> {
-    let installation = store.installation_id().to_string();
-    let mut config = settings.docker(installation.clone(), Id::generate().to_string());
-    // `check_engine` has loaded it.
-    config.load_file.take_if(|_| has_predecessor());
-    let docker = Docker::connect(config).await?;
-    let engine = docker.describe();
-    tracing::info!(
-        address = %engine.address,
-        version = %engine.version,
-        cgroup = %engine.cgroup_version,
-        %installation,
-        database = %settings.storage.db_url.display(),
-        "connected to Docker",
-    );
-    let config = sockets::locate(settings, &docker).await?;
-    for warning in super::warnings(settings, engine, &config) {
-        tracing::warn!("{warning}");
-    }
-    let round_trip = RoundTrip::new(&config, &engine.address);
-    let root = iofs::Root::open(config, &installation)?;
-    Ok((docker, root, round_trip))
 }

@@ -73,6 +73,16 @@ impl RoundTrip {
         }
     }
 
+    #[cfg(feature = "kubernetes")]
+    pub fn in_a_pod() -> Self {
+        Self {
+            in_doubt: true,
+            advice: "a test pod did not answer; check that the server may create pods, and that \
+                     its namespace allows hostPath volumes"
+                .to_owned(),
+        }
+    }
+
     /// It costs a container's start, so start-up waits for it only when there is doubt.
     pub async fn prove(self, agent: &Agent, stop: &CancellationToken) -> anyhow::Result<()> {
         let (agent, advice) = (agent.clone(), self.advice);

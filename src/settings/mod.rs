@@ -4,6 +4,7 @@
 mod access;
 mod calls;
 mod containers;
+mod engine;
 mod events;
 mod http;
 mod images;
@@ -26,6 +27,7 @@ use std::{ffi::OsString, path::PathBuf};
 
 pub use access::{Access, Origins};
 use clap::{Arg, ArgAction, Command, CommandFactory, FromArgMatches, Parser};
+pub use engine::EngineKind;
 pub use http::Http;
 pub use logging::{LogDestination, LogFormat, Logging};
 pub use sockets::Sockets;
@@ -54,6 +56,8 @@ pub struct Settings {
     pub calls: calls::Calls,
     #[command(flatten, next_help_heading = "Capacity and pools")]
     pub node: node::NodeSettings,
+    #[command(flatten, next_help_heading = "Engine")]
+    pub engine: engine::EngineSettings,
     #[command(flatten, next_help_heading = "Containers")]
     pub containers: containers::Containers,
     #[command(flatten, next_help_heading = "Images")]

@@ -107,7 +107,7 @@ pub(super) fn path_safe<'a>(what: &str, name: &'a str) -> crate::Result<&'a str>
 }
 
 /// The outer layers only name the libraries that the error passed through.
-pub(super) fn root_cause(mut error: &dyn std::error::Error) -> String {
+pub(crate) fn root_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {
         error = source;
     }

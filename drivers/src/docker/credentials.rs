@@ -32,7 +32,7 @@ const TOKEN_KEYS: [&str; 2] = ["/access-token", "/refresh-token"];
 /// What went wrong, with no secret in it.
 type Problem = String;
 
-pub(super) enum Credentials {
+pub(crate) enum Credentials {
     Given(ConfigFile),
     /// Read at each use, so that a `docker login` needs no restart.
     File(PathBuf),
@@ -40,7 +40,7 @@ pub(super) enum Credentials {
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct ConfigFile {
+pub(crate) struct ConfigFile {
     auths: HashMap<String, Entry>,
     creds_store: String,
     cred_helpers: HashMap<String, String>,

@@ -25,6 +25,12 @@ const ABOUT_THE_SPEC_OR_IMAGE: [&str; 10] = [
     "minimum memory limit",
 ];
 
+/// Most of these words are the OCI runtime's, and so the same under any engine.
+pub(crate) fn is_about_the_spec(message: &str) -> bool {
+    let lower = message.to_lowercase();
+    (ABOUT_THE_SPEC_OR_IMAGE.iter()).any(|words| lower.contains(words))
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(super) enum ApiError {
     #[error("Docker cannot be reached: {0}")]
@@ -53,12 +59,8 @@ impl From<ApiError> for DriverError {
                 operation, status, ..
             } => (operation, status),
         };
-        let lower = text.to_lowercase();
-        let says = |words: &&str| lower.contains(words);
         // A start gets 400 for any "no such file", such as a missing mount, cgroup or namespace.
-        if (status == BAD_REQUEST && operation != "start")
-            || ABOUT_THE_SPEC_OR_IMAGE.iter().any(says)
-        {
+        if (status == BAD_REQUEST && operation != "start") || is_about_the_spec(&text) {
             Self::Invalid(text)
         } else if status == NOT_IMPLEMENTED {
             Self::Unsupported(text)

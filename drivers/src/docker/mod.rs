@@ -28,9 +28,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
+pub(crate) use self::credentials::Credentials;
+#[cfg(feature = "kubernetes")]
+pub(crate) use self::{api::root_cause, error::is_about_the_spec};
 use self::{
-    cleaner::Cleaner, container::DockerContainer, credentials::Credentials, endpoint::Endpoint,
-    holds::Holds, launch::Launcher, networks::Networks, prefork::Prefork,
+    cleaner::Cleaner, container::DockerContainer, endpoint::Endpoint, holds::Holds,
+    launch::Launcher, networks::Networks, prefork::Prefork,
 };
 pub use self::{
     config::DockerConfig,
@@ -44,7 +47,7 @@ pub struct Docker {
     config: DockerConfig,
     engine: Engine,
     launcher: Arc<Launcher>,
-    pulls: pull::Pulls,
+    pulls: crate::pulls::Pulls,
     credentials: Arc<Credentials>,
     cleaner: Arc<Cleaner>,
     holds: Arc<Holds>,

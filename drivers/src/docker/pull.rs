@@ -4,15 +4,11 @@ use std::{collections::HashMap, future::ready, sync::Arc, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
 use bollard::{auth::DockerCredentials, query_parameters::CreateImageOptions};
-use futures_util::{
-    FutureExt, TryStreamExt,
-    future::{BoxFuture, Shared, WeakShared},
-};
+use futures_util::{FutureExt, TryStreamExt, future::Shared};
 use oci_spec::distribution::Reference;
-use parking_lot::Mutex;
 
 use super::{Docker, api, cleaner::Cleaner, credentials::Credentials, error::ApiError};
-use crate::{DriverError, Image, PullFailure, Result};
+use crate::{DriverError, PullFailure, Result, pulls::PullFuture};
 
 const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(500))
@@ -43,11 +39,6 @@ const FINAL_ANSWERS: [&str; 11] = [
     "x509:",
 ];
 
-type PullFuture = BoxFuture<'static, Result<()>>;
-
-/// Only callers hold a pull. When the last drops it, its connection closes and the engine stops.
-pub(super) type Pulls = Mutex<HashMap<Reference, WeakShared<PullFuture>>>;
-
 struct Pull {
     client: bollard::Docker,
     credentials: Arc<Credentials>,
@@ -61,41 +52,18 @@ struct Pull {
 
 impl Docker {
     pub(super) fn shared_pull(&self, name: &str) -> Result<Shared<PullFuture>> {
-        let reference: Reference = name.parse().map_err(|error| DriverError::Pull {
-            kind: PullFailure::InvalidName,
-            message: format!("{name:?} is not a valid image name: {error}"),
-        })?;
-        if Image::is_built_locally(name) {
-            return Err(never_pulled(name));
-        }
-        let mut pulls = self.pulls.lock();
-        pulls.retain(|_, pull| pull.upgrade().is_some_and(|pull| pull.peek().is_none()));
-        if let Some(running) = pulls.get(&reference).and_then(WeakShared::upgrade) {
-            return Ok(running);
-        }
-        let pull = Pull {
-            client: self.client.clone(),
-            credentials: self.credentials.clone(),
-            cleaner: self.cleaner.clone(),
-            name: name.to_owned(),
-            reference: reference.clone(),
-            stall_timeout: self.config.pull_stall_timeout,
-            retries: self.config.pull_retries,
-        };
-        let pull = pull.run().boxed().shared();
-        pulls.extend(pull.downgrade().map(|weak| (reference, weak)));
-        Ok(pull)
-    }
-}
-
-fn never_pulled(name: &str) -> DriverError {
-    DriverError::Pull {
-        kind: PullFailure::NotFound,
-        message: format!(
-            "'{name}' is not on this machine, and names under fnserver/ are never pulled, since \
-             those on Docker Hub are not this project's. Build it with `make images` or \
-             `scripts/image`, or let `fnserver deploy` set up the environment"
-        ),
+        self.pulls.join(name, |reference| {
+            let pull = Pull {
+                client: self.client.clone(),
+                credentials: self.credentials.clone(),
+                cleaner: self.cleaner.clone(),
+                name: name.to_owned(),
+                reference,
+                stall_timeout: self.config.pull_stall_timeout,
+                retries: self.config.pull_retries,
+            };
+            pull.run().boxed()
+        })
     }
 }
 

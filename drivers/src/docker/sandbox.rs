@@ -8,13 +8,11 @@ use bollard::models::{
 use serde_json::{Value, json};
 
 use super::{DockerConfig, Engine, volumes};
+pub(super) use crate::spec::{INSTALLATION_LABEL, RUN_LABEL};
 use crate::{
     Allowance, ContainerSpec, Mount, SandboxPolicy, User, VolumeMount,
     cgroup::{CPU_PERIOD_MICROS, cpu_quota},
 };
-
-pub(super) const INSTALLATION_LABEL: &str = "fnserver.installation";
-pub(super) const RUN_LABEL: &str = "fnserver.run";
 
 /// `network` is the engine's network mode, or `None` for its default network.
 pub(super) fn create_body(

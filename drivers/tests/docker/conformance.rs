@@ -22,6 +22,17 @@ enum Does {
     RunOutOfMemory,
 }
 
+impl Does {
+    /// The variable that makes the test function do it.
+    fn setting(self) -> String {
+        match self {
+            Does::Nothing => "TEST_NEVER_LISTEN=1".to_owned(),
+            Does::Exit(code) => format!("TEST_START_EXIT={code}"),
+            Does::RunOutOfMemory => "TEST_START_ALLOCATE=200".to_owned(),
+        }
+    }
+}
+
 /// A driver, and a view of its engine that does not go through it.
 trait Subject {
     /// A driver for a new run of the one installation.
@@ -45,12 +56,7 @@ impl Subject for OnDocker {
     }
 
     fn spec(&self, does: Does) -> ContainerSpec {
-        let setting = match does {
-            Does::Nothing => "TEST_NEVER_LISTEN=1".to_owned(),
-            Does::Exit(code) => format!("TEST_START_EXIT={code}"),
-            Does::RunOutOfMemory => "TEST_START_ALLOCATE=200".to_owned(),
-        };
-        let spec = spec(&TEST_IMAGE, &[&setting]);
+        let spec = spec(&TEST_IMAGE, &[&does.setting()]);
         self.1.lock().push(finally(&["rm", "--force", &spec.name]));
         spec
     }
@@ -61,6 +67,27 @@ impl Subject for OnDocker {
 
     fn memory_limit(&self, name: &str) -> u64 {
         inspect(name)["HostConfig"]["Memory"].as_u64().unwrap()
+    }
+}
+
+#[cfg(feature = "kubernetes")]
+impl Subject for crate::cluster::Installation {
+    async fn start(&self) -> Arc<dyn Driver> {
+        Arc::new(self.connect().await)
+    }
+
+    fn spec(&self, does: Does) -> ContainerSpec {
+        spec(&crate::cluster::test_image(), &[&does.setting()])
+    }
+
+    fn exists(&self, name: &str) -> bool {
+        crate::cluster::pod(name).is_some()
+    }
+
+    fn memory_limit(&self, name: &str) -> u64 {
+        let pod = crate::cluster::pod(name).unwrap();
+        let limit = &pod["spec"]["containers"][0]["resources"]["limits"]["memory"];
+        limit.as_str().unwrap().parse().unwrap()
     }
 }
 
@@ -112,6 +139,13 @@ macro_rules! on_every_driver {
             #[tokio::test]
             async fn docker() {
                 soon(super::$case(OnDocker(config(), Mutex::default()))).await;
+            }
+
+            #[cfg(feature = "kubernetes")]
+            #[tokio::test]
+            #[ignore = "needs the cluster of `make test-kubernetes`"]
+            async fn kubernetes() {
+                soon(super::$case(crate::cluster::Installation::new())).await;
             }
 
             #[tokio::test]

@@ -22,7 +22,7 @@ pub fn script(name: &str, argument: &str) -> String {
     run(Command::new(scripts.join(name)).arg(argument)).unwrap()
 }
 
-fn run(command: &mut Command) -> Result<String, String> {
+pub fn run(command: &mut Command) -> Result<String, String> {
     let output = command.output().unwrap();
     let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
     match output.status.success() {

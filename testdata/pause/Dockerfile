@@ -1,0 +1,3 @@
+FROM scratch
+COPY function /pause
+ENTRYPOINT ["/pause"]
