@@ -17,6 +17,8 @@ pub struct Shares {
     pub connections: usize,
     /// Functions' connections to their `FN_GATEWAY_URL`.
     pub gateway: usize,
+    /// Watch triggers' connections to the engine.
+    pub watches: usize,
     /// Connections to syslog endpoints.
     pub syslog: usize,
     /// Packages that are being uploaded or fetched.
@@ -28,11 +30,12 @@ pub struct Shares {
 impl Shares {
     fn of(total: usize) -> Self {
         let (sockets, syslog, packages) = (total / 2, total / 64, total / 32);
-        let gateway = total / 16;
+        let (gateway, watches) = (total / 16, total / 128);
         Self {
             total,
             connections: sockets - gateway,
-            gateway,
+            gateway: gateway - watches,
+            watches,
             syslog,
             packages,
             containers: (total - sockets - syslog - packages).saturating_sub(SERVERS_OWN),

@@ -72,6 +72,7 @@ impl Grant {
         if given(&input.fn_id).is_some_and(|id| !self.has_function(Id::referred_to(id))) {
             return Err(Refusal::NO_FUNCTION);
         }
+        self.check_watch(old, input)?;
         if let Some(host) = given(&input.host).map(host_name).transpose()?
             && old.and_then(Trigger::host) != Some(&host)
         {
@@ -94,6 +95,35 @@ impl Grant {
             }
         }
         Ok(())
+    }
+
+    /// A watch shows what everyone does on the engine, so it is an admin's.
+    pub fn may_change(&self, trigger: &Trigger) -> bool {
+        trigger.watch().is_none() || self.allows_all(Scope::Admin)
+    }
+
+    /// Others may send a watch just as it is, which a deploy of its function does.
+    fn check_watch(&self, old: Option<&Trigger>, input: &TriggerInput) -> Verdict {
+        let is_allowed = match old {
+            Some(old) if self.may_change(old) => true,
+            // A watch has no users, whose passwords would be hashed on this thread.
+            Some(old) => {
+                input.users.as_ref().is_none_or(Vec::is_empty)
+                    && old.updated(input.clone())? == *old
+            }
+            None => {
+                input.kind.as_deref() != Some(TriggerKind::Watch.name())
+                    || self.allows_all(Scope::Admin)
+            }
+        };
+        is_allowed.then_some(()).ok_or_else(|| self.watch_denial())
+    }
+
+    fn watch_denial(&self) -> Refusal {
+        self.denial(
+            "may not create or change a watch trigger, whose events show everything on the engine. \
+             An admin of all apps can",
+        )
     }
 
     /// A function gets every request to its host name. Were that a name by which people manage the
@@ -135,6 +165,13 @@ impl Grant {
                 for input in &function.triggers {
                     let old = input.id.as_deref().map(|id| self.trigger(id)).transpose()?;
                     self.check_trigger(old.as_deref(), input)?;
+                    // A trial gives each trigger to the function that it is listed under.
+                    if let Some(old) = old.filter(|old| !self.may_change(old))
+                        && given(&function.function.name)
+                            != Some(&self.catalog.function(old.fn_id)?.name)
+                    {
+                        return Err(self.watch_denial());
+                    }
                 }
             }
         }

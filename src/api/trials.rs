@@ -10,7 +10,7 @@ use super::{Api, extract::Json, triggers::check_host};
 use crate::{
     access::Grant,
     http_error::{ErrorBody, HttpError},
-    model::{AuditOutcome, Proposal, Scope, TrialOutcome, TrialStatus},
+    model::{AuditOutcome, Id, Proposal, Scope, TrialOutcome, TrialStatus},
 };
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -46,6 +46,11 @@ async fn run_trial(
     let functions = proposal.apps.iter().flat_map(|app| &app.functions);
     for trigger in functions.flat_map(|it| &it.triggers) {
         check_host(&api, trigger, &headers)?;
+        let old = trigger.id.as_deref().map(Id::referred_to);
+        let old = old.and_then(|id| api.catalog.trigger(id).ok());
+        let subject = format!("trigger {}", trigger.name.as_deref().unwrap_or_default());
+        let checked = api.events.check(old.as_deref(), trigger).await;
+        checked.map_err(|refusal| refusal.about(&subject))?;
     }
     let functions = api.catalog.try_out(proposal).await?;
     let has_failed = functions.iter().any(|it| it.status == TrialStatus::Failed);

@@ -187,6 +187,7 @@ async fn create_trigger(
     grant.check_app_id(&input.app_id)?;
     grant.check_trigger(None, &input)?;
     check_host(&api, &input, &headers)?;
+    api.events.check(None, &input).await?;
     let trigger = api.catalog.create_trigger(input).await?;
     Ok(Json(with_endpoint(&api, &trigger, &base)))
 }
@@ -228,8 +229,14 @@ async fn update_trigger(
     grant: Grant,
     Json(input): Json<TriggerInput>,
 ) -> Result<Json<TriggerView>, HttpError> {
-    grant.check_trigger(Some(&*api.catalog.trigger(id)?), &input)?;
+    let old = api.catalog.trigger(id)?;
+    grant.check_trigger(Some(&old), &input)?;
+    // The input changes nothing now, but a write could undo what an admin stores meanwhile.
+    if !grant.may_change(&old) {
+        return Ok(Json(with_status(&api, &old)));
+    }
     check_host(&api, &input, &headers)?;
+    api.events.check(Some(&old), &input).await?;
     let trigger = api.catalog.update_trigger(id, input).await?;
     Ok(Json(with_status(&api, &trigger)))
 }

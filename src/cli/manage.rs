@@ -145,7 +145,8 @@ pub fn describe_trigger(TriggerView { trigger, status }: &TriggerView) -> String
     match (annotation(&trigger.annotations, HTTP_ENDPOINT), next_run) {
         (Some(url), _) if trigger.methods.is_empty() => url + &http_notes(trigger),
         (Some(url), _) => format!("{} {url}{}", trigger.methods.join("|"), http_notes(trigger)),
-        (None, None) => format!("{kind} {source}"),
+        (None, None) if trigger.filter.is_empty() => format!("{kind} {source}"),
+        (None, None) => format!("{kind} {source} ({})", trigger.filter.join(", ")),
         (None, Some(next)) => format!("{kind} {source} (next at {})", time(next)),
     }
 }

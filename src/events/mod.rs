@@ -1,4 +1,4 @@
-//! Work that no request waits for: the durable queue, timers, messages, canaries and notices.
+//! Work that no request waits for: the durable queue, timers, messages, watches, canaries and notices.
 
 mod attempt;
 mod canaries;
@@ -8,10 +8,12 @@ mod overlap;
 mod queue;
 mod timers;
 mod triggers;
+mod watches;
 mod window;
 
 use std::{sync::Arc, time::Duration};
 
+use drivers::Watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -30,7 +32,10 @@ use self::{
 use crate::{
     catalog::Catalog,
     invoker::Invoker,
-    model::{CronOptions, Id, NatsOptions, Time, Trigger, TriggerOptions},
+    model::{
+        CronOptions, Id, NatsOptions, Refusal, Time, Trigger, TriggerInput, TriggerOptions,
+        WatchOptions,
+    },
     store::{Store, StoreError},
 };
 
@@ -54,8 +59,10 @@ pub struct Events {
     context: Context,
     timers: TriggerTasks<CronOptions>,
     consumers: TriggerTasks<NatsOptions>,
+    watches: TriggerTasks<WatchOptions>,
     fire_timers: bool,
     nats: Option<Messages>,
+    engine: Arc<dyn Watch>,
 }
 
 /// What every source of calls needs.
@@ -107,6 +114,7 @@ impl Events {
         catalog: Catalog,
         invoker: Invoker,
         store: Store,
+        engine: Arc<dyn Watch>,
         config: EventsConfig,
         overlap: Overlap,
     ) -> Self {
@@ -124,6 +132,8 @@ impl Events {
             context,
             timers: TriggerTasks::default(),
             consumers: TriggerTasks::default(),
+            watches: TriggerTasks::default(),
+            engine,
             fire_timers: config.fire_timers,
             nats: config.nats_url.map(|url| Messages::new(Nats::new(url))),
         };
@@ -155,7 +165,13 @@ impl Events {
                 };
                 self.consumers.status(trigger.id).with_fault(fault)
             }
+            TriggerOptions::Watch(_) => self.watches.status(trigger.id).with_fault(None),
         })
+    }
+
+    /// Refuses a watch that the engine could never keep. `old` is the trigger that the input updates.
+    pub async fn check(&self, old: Option<&Trigger>, input: &TriggerInput) -> Result<(), Refusal> {
+        watches::check(&*self.engine, old, input).await
     }
 
     async fn follow_catalog(self) {
@@ -170,12 +186,13 @@ impl Events {
 
     /// Leaves one task running for each of these triggers, and none for any other.
     fn reconcile(&self, triggers: &[Arc<Trigger>]) {
-        let (mut timers, mut consumers) = (Vec::new(), Vec::new());
+        let (mut timers, mut consumers, mut watches) = (Vec::new(), Vec::new(), Vec::new());
         for trigger in triggers {
             match &trigger.options {
                 TriggerOptions::Http(_) => {}
                 TriggerOptions::Cron(cron) => timers.push((trigger, cron)),
                 TriggerOptions::Nats(nats) => consumers.push((trigger, nats)),
+                TriggerOptions::Watch(watch) => watches.push((trigger, watch)),
             }
         }
         let (context, tasks) = (&self.context, &self.context.tasks);
@@ -191,6 +208,11 @@ impl Events {
                 return tracing::warn!(%trigger, "a nats trigger needs FN_NATS_URL");
             };
             tasks.spawn(messages::run(context.clone(), nats, definition, status));
+        });
+        self.watches.reconcile(watches, |definition, status| {
+            let (context, queue, engine) =
+                (context.clone(), self.queue.clone(), self.engine.clone());
+            tasks.spawn(watches::run(context, queue, engine, definition, status));
         });
     }
 

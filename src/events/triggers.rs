@@ -1,4 +1,4 @@
-//! Keeps one task running for each cron and message trigger, and shows how each is doing.
+//! Keeps one task running for each cron, message and watch trigger, and shows how each is doing.
 
 use std::{collections::HashMap, ops::Deref, sync::Arc};
 
@@ -12,7 +12,7 @@ use crate::{
     model::{Id, Time, Trigger},
 };
 
-/// How a cron or message trigger has done since the server started.
+/// How a cron, message or watch trigger has done since the server started.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct TriggerStatus {
     /// Whether it can make calls. If not, `error` says why.
@@ -45,6 +45,12 @@ impl TriggerStatus {
 }
 
 pub type SharedStatus = Arc<Mutex<TriggerStatus>>;
+
+pub fn note_run(status: &SharedStatus, call_id: Id) {
+    let mut status = status.lock();
+    let began = Time(call_id.unix_millis().cast_signed());
+    (status.last_run, status.last_call_id) = (Some(began), Some(call_id));
+}
 
 /// Shows in a trigger's status why one of its calls is held up, until it is dropped.
 pub struct Holdup<'a> {

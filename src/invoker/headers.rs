@@ -16,6 +16,11 @@ pub const ASYNC_ID: &str = "fn-async-id";
 pub const TRIGGER_NAME: &str = "fn-trigger-name";
 /// Who signed in, by a trigger's Basic authentication.
 pub const TRIGGER_USER: &str = "fn-trigger-user";
+/// What happened in a watch's event, and to what.
+pub const TRIGGER_ACTION: &str = "fn-trigger-action";
+pub const TRIGGER_OBJECT: &str = "fn-trigger-object";
+/// The event was too large for the queue.
+pub const TRIGGER_BODY_OMITTED: &str = "fn-trigger-body-omitted";
 /// The function that made the call, and the call that it was running.
 pub const CALLER_NAME: &str = "fn-caller-name";
 pub const CALLER_FN_ID: HeaderName = HeaderName::from_static("fn-caller-fn-id");

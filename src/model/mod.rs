@@ -62,7 +62,8 @@ pub use token::{ANONYMOUS, Identity, Scope, Token, TokenInput};
 pub use trial::{Proposal, ProposedApp, ProposedFunction, StartWhich, TrialOutcome, TrialStatus};
 pub use trigger::{
     CronOptions, NatsOptions, OptionForm, Password, RateLimit, Share, Trigger, TriggerAuth,
-    TriggerInput, TriggerJson, TriggerKind, TriggerOptions, User, host_name, requested_host,
+    TriggerInput, TriggerJson, TriggerKind, TriggerOptions, User, WatchOptions, host_name,
+    requested_host,
 };
 pub use variables::{Config, Secrets, VariablesPatch};
 pub use volume::{Mount, Volume};

@@ -130,6 +130,7 @@ async fn serve(settings: &Settings, prepare: impl Prepare) -> anyhow::Result<()>
         parts.catalog.clone(),
         invoker.clone(),
         parts.store.clone(),
+        parts.watch.clone(),
         settings.events.config(),
         overlap.clone(),
     );

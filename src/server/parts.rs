@@ -31,6 +31,7 @@ pub struct Parts {
     pub packages: PackageService,
     pub images: ImageService,
     pub volumes: VolumeService,
+    pub watch: Arc<dyn drivers::Watch>,
 }
 
 impl Parts {
@@ -98,6 +99,7 @@ impl Parts {
             let api_token = settings.access.api_token.as_deref();
             Ok(Self {
                 access: Access::load(store.clone(), catalog.clone(), api_token).await?,
+                watch: docker.clone(),
                 images: ImageService::new(docker, agent.clone(), spools.clone(), images),
                 volumes: VolumeService::new(catalog.clone(), agent.clone(), spools, largest),
                 packages: PackageService::start(catalog.clone(), agent.clone(), inventory).await,

@@ -121,10 +121,11 @@ export interface Trigger {
   rate_limit?: string;
   async?: boolean;
   time_zone?: string;
+  filter?: string[];
   retries?: number;
   revision?: number;
   split?: { revision?: number; weight: number }[];
-  status?: { next_run?: string };
+  status?: { next_run?: string; error?: string };
 }
 
 export interface Call {

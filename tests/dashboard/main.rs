@@ -45,6 +45,11 @@ async fn the_dashboard_works_by_keyboard_in_a_real_browser() {
     });
     let function = server.deploy_in(&app, orders).await;
     server.create_trigger(&function, "/orders").await;
+    let watch = json!({
+        "app_id": function.app_id, "fn_id": function.id, "name": "deaths", "type": "watch",
+        "source": "container", "filter": [format!("label={MARKUP}")],
+    });
+    server.post("/v2/triggers", watch).await.expect(200);
     let mut walk = Walk {
         browser: Browser::launch().await,
         server,

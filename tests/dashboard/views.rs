@@ -39,6 +39,7 @@ impl Walk {
         browser.sees("Definition", "Init timeout\n45 s").await;
         browser.sees("Definition", "Retries\n0").await;
         browser.sees("Triggers", "/t/shop/orders").await;
+        browser.sees("Triggers", &format!("label={MARKUP}")).await;
         browser.sees("Config and secrets", MARKUP).await;
         browser.sees("Config and secrets", "DB_PASSWORD").await;
     }

@@ -8,6 +8,7 @@ mod credentials;
 mod endpoint;
 mod engine;
 mod error;
+mod events;
 mod exit;
 mod holds;
 mod images;

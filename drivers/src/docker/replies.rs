@@ -18,6 +18,9 @@ pub(super) struct ListedContainer {
     pub id: String,
     #[serde(rename = "ImageID")]
     pub image_id: Option<String>,
+    /// As it was named when the container was made.
+    pub image: Option<String>,
+    pub names: Option<Vec<String>>,
     pub labels: Option<HashMap<String, String>>,
 }
 
@@ -53,6 +56,13 @@ pub(super) struct Info {
 
 pub(super) async fn info(client: &bollard::Docker) -> api::Result<Info> {
     get(client, "info", "/info").await
+}
+
+pub(super) async fn system_time(client: &bollard::Docker) -> api::Result<Option<Timestamp>> {
+    let info: Value = get(client, "info", "/info").await?;
+    Ok(info["SystemTime"]
+        .as_str()
+        .and_then(|time| time.parse().ok()))
 }
 
 /// Running or not. `label` is `name=value`.
@@ -108,9 +118,18 @@ async fn get<T: DeserializeOwned>(
     api::call(operation, api::QUERY_LIMIT, decoded).await
 }
 
-/// A GET, or with a body a POST. bollard has no call for any path, but `ping` returns its reply as
-/// text, so that one is redirected. `path` has the API version unless it starts with its own.
+/// `ping` is the call that returns its reply as text.
 async fn send(client: &bollard::Docker, path: &str, body: Option<Value>) -> Result<String, Error> {
+    redirect(client, path, body)?.ping().await
+}
+
+/// bollard has no call for any path, so this gives a client whose every GET goes to `path`, or with
+/// a body becomes a POST. `path` gets the API version unless it starts with its own.
+pub(super) fn redirect(
+    client: &bollard::Docker,
+    path: &str,
+    body: Option<Value>,
+) -> Result<bollard::Docker, Error> {
     let path = match path.starts_with("/v") {
         true => path.to_owned(),
         false => format!("/v{}{path}", client.client_version()),
@@ -126,5 +145,5 @@ async fn send(client: &bollard::Docker, path: &str, body: Option<Value>) -> Resu
         }
         request
     });
-    redirected.ping().await
+    Ok(redirected)
 }

@@ -280,6 +280,10 @@ fn read_option(reader: &Reader, key: &str, form: OptionForm) -> Result<Option<Va
         OptionForm::Verbatim => reader.verbatim(key)?.map(Value::from),
         OptionForm::Count => reader.amount(key, Unit::Count)?,
         OptionForm::Flag => reader.flag(key)?,
+        OptionForm::List => {
+            let items = reader.texts(key)?;
+            (!items.is_empty()).then(|| items.into())
+        }
         OptionForm::Words | OptionForm::Users => {
             let items = reader.texts(key);
             let only_names = |items: &Vec<String>| !items.concat().contains(':');

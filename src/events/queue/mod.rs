@@ -41,7 +41,7 @@ pub struct Submission {
     pub pinned: bool,
     /// The trigger that made the call. While it exists, it chooses the revision of each attempt.
     pub trigger_id: Option<Id>,
-    /// A timer's, in place of the function's.
+    /// A timer's or a watch's, in place of the function's.
     pub retries: Option<u32>,
     pub idempotency_key: Option<String>,
     pub request: Payload,

@@ -12,7 +12,7 @@ use crate::{
     events::{
         AsyncCalls, Context, Submission,
         attempt::{AttemptOutcome, attempt},
-        triggers::{Holdup, SharedStatus},
+        triggers::{Holdup, SharedStatus, note_run},
         window::Window,
     },
     invoker::{
@@ -136,10 +136,4 @@ async fn call(
         }
     }
     Ok(())
-}
-
-fn note_run(status: &SharedStatus, call_id: Id) {
-    let mut status = status.lock();
-    let began = Time(call_id.unix_millis().cast_signed());
-    (status.last_run, status.last_call_id) = (Some(began), Some(call_id));
 }

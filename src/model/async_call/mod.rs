@@ -25,7 +25,7 @@ pub struct AsyncCall {
     /// The trigger that made the call, and that chooses the revision of each attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trigger_id: Option<Id>,
-    /// A timer's `retries`. Absent for a call that has its function's.
+    /// A timer's or a watch's `retries`. Absent for a call that has its function's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retries: Option<u32>,
     pub state: AsyncState,

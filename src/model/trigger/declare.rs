@@ -15,6 +15,8 @@ pub enum OptionForm {
     Verbatim,
     /// A list, or words with commas between them.
     Words,
+    /// A list whose items may hold commas, or one such item.
+    List,
     Count,
     Flag,
     /// As words, none of which may have a password.
@@ -26,7 +28,7 @@ impl OptionForm {
     pub fn clearing_value(self) -> serde_json::Value {
         match self {
             Self::Text | Self::Verbatim => "".into(),
-            Self::Words | Self::Users => Vec::<String>::new().into(),
+            Self::Words | Self::List | Self::Users => Vec::<String>::new().into(),
             Self::Flag => false.into(),
             Self::Count => (-1).into(),
         }
@@ -145,12 +147,12 @@ macro_rules! declare_triggers {
             pub app_id: Option<String>,
             /// Required on create. Changing it drops `revision` and `split`, unless they are given.
             pub fn_id: Option<String>,
-            /// Required on create, ignored on update: `http`, `cron` or `nats`.
+            /// Required on create, ignored on update: `http`, `cron`, `nats` or `watch`.
             #[serde(rename = "type")]
             #[schema(example = "http")]
             pub kind: Option<String>,
             /// Required on create. For `http`, a path, which may hold `{name}` and end in `{*name}` or `*`.
-            /// For `cron`, an expression. For `nats`, a subject.
+            /// For `cron`, an expression. For `nats`, a subject. For `watch`, a kind of object, such as `container`.
             #[schema(max_length = 2048, example = "/orders/{id}")]
             pub source: Option<String>,
             $($(#[$input_meta])* pub $option: Option<$input>,)*

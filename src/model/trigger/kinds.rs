@@ -24,6 +24,7 @@ declare_triggers! {
         Http("http", HttpOptions { methods, host, no_wake, auth, users, rate_limit, r#async }),
         Cron("cron", CronOptions { time_zone, body, retries }),
         Nats("nats", NatsOptions { response_subject, error_subject, retries }),
+        Watch("watch", WatchOptions { filter, retries }),
     }
     options {
         /// Absent if any method is taken.
@@ -88,9 +89,15 @@ declare_triggers! {
             /// For `nats`: where messages that failed for good are published. Empty means nowhere.
             input: String, form: Text, read: text,
         }
-        /// Further attempts at a tick or a message that failed. If absent, a tick has none, and a message the function's `retries`.
+        /// Which events of its kind a watch takes. Absent if it takes all.
+        filter: Vec<String> {
+            /// For `watch`: terms such as `event=die` or `label=tier=web`. An empty list takes every event.
+            #[schema(max_items = 32)]
+            input: Vec<String>, form: List, read: Ok::<_, Refusal>,
+        }
+        /// Further attempts at a tick, a message or an event that failed. If absent, a tick has none, and the others the function's `retries`.
         retries: Option<u32> {
-            /// For `cron` and `nats`: further attempts at a tick or a message that failed. -1 restores the default.
+            /// For `cron`, `nats` and `watch`: further attempts at a call that failed. -1 restores the default.
             #[schema(minimum = -1, maximum = 100)]
             input: i64, form: Count, read: count,
         }
@@ -102,7 +109,15 @@ impl Trigger {
     pub fn http(&self) -> Option<&HttpOptions> {
         match &self.options {
             TriggerOptions::Http(http) => Some(http),
-            TriggerOptions::Cron(_) | TriggerOptions::Nats(_) => None,
+            TriggerOptions::Cron(_) | TriggerOptions::Nats(_) | TriggerOptions::Watch(_) => None,
+        }
+    }
+
+    /// Its options, if it is the engine's events that set it off.
+    pub fn watch(&self) -> Option<&WatchOptions> {
+        match &self.options {
+            TriggerOptions::Watch(watch) => Some(watch),
+            TriggerOptions::Http(_) | TriggerOptions::Cron(_) | TriggerOptions::Nats(_) => None,
         }
     }
 
@@ -112,6 +127,7 @@ impl Trigger {
             TriggerOptions::Http(http) => http.check(&self.source),
             TriggerOptions::Cron(cron) => cron.check(self),
             TriggerOptions::Nats(nats) => nats.check(&self.source),
+            TriggerOptions::Watch(watch) => watch.check(&self.source),
         }
     }
 }

@@ -10,6 +10,7 @@ mod rate;
 #[cfg(test)]
 mod tests;
 mod users;
+mod watch;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -18,7 +19,10 @@ pub use self::{
     declare::OptionForm,
     host::{host_name, requested_host},
     http::TriggerAuth,
-    kinds::{CronOptions, NatsOptions, TriggerInput, TriggerJson, TriggerKind, TriggerOptions},
+    kinds::{
+        CronOptions, NatsOptions, TriggerInput, TriggerJson, TriggerKind, TriggerOptions,
+        WatchOptions,
+    },
     rate::RateLimit,
     users::{Password, User},
 };

@@ -120,6 +120,7 @@ fn triggers_collide_on_the_same_paths_and_a_shared_method() {
 #[test]
 fn each_type_of_trigger_checks_its_own_fields() {
     let (cron, nats) = (("cron", "@daily"), ("nats", "in.*.>"));
+    let watch = ("watch", "container");
     for ((kind, source), field, value, part) in [
         (("http", "/t"), "body", json!("x"), "type cron"),
         (("http", "/*"), "no_wake", json!(["up"]), "exact path"),
@@ -141,6 +142,14 @@ fn each_type_of_trigger_checks_its_own_fields() {
         (nats, "response_subject", json!("in.a.b.c"), "feed itself"),
         (nats, "retries", json!(101), "between"),
         (nats, "retries", json!(-2), "between"),
+        (nats, "filter", json!(["event=die"]), "type watch"),
+        (watch, "source", json!("../secrets"), "kind of object"),
+        (watch, "filter", json!(["die"]), "NAME=VALUE"),
+        (watch, "filter", json!(["event="]), "NAME=VALUE"),
+        (watch, "filter", json!(["label=a\nb"]), "NAME=VALUE"),
+        (watch, "filter", json!(["a=".repeat(513)]), "longer"),
+        (watch, "filter", json!(vec!["a=b"; 33]), "at most"),
+        (watch, "retries", json!(101), "between"),
     ] {
         let trigger = create(json!({"type": kind, "source": source})).unwrap();
         let refusal = trigger.updated(input(json!({field: value}))).unwrap_err();
@@ -170,6 +179,7 @@ fn the_json_of_each_kind_is_flat_and_reads_back_the_same() {
         r#""type":"http","source":"/t","methods":["GET"],"revision":2"#,
         r#""type":"cron","source":"@daily","time_zone":"Asia/Tokyo","body":" x ""#,
         r#""type":"nats","source":"a","response_subject":"b","error_subject":"c","retries":0"#,
+        r#""type":"watch","source":"container","filter":["event=die"],"retries":1"#,
     ] {
         let time = r#""2027-01-01T00:00:00.000Z""#;
         let json = format!(
@@ -190,6 +200,7 @@ fn the_clearing_value_of_each_option_takes_it_off() {
         json!({"methods": ["GET"]}),
         json!({"type": "cron", "source": "@daily", "time_zone": "UTC", "body": "x"}),
         json!({"type": "nats", "source": "a", "response_subject": "b", "retries": 0}),
+        json!({"type": "watch", "source": "container", "filter": ["event=die"]}),
     ] {
         let trigger = create(fields).unwrap();
         let cleared = trigger.updated(input(clearing.clone())).unwrap();

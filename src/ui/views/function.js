@@ -166,11 +166,12 @@ function otherSettings(fn, settings) {
  * @param {Trigger} trigger
  * @param {string} app
  */
-function source({ type, source, host, methods, async, time_zone, retries, status }, app) {
+function source(trigger, app) {
+  const { type, source, host, methods, async, time_zone, filter = [], retries, status } = trigger;
   const next = status?.next_run && `next at ${format.time(status.next_run)}`;
   const tries = retries !== undefined && `retries: ${retries}`;
-  const parts = [methods?.join(" "), async && "async", time_zone, tries, next];
-  const notes = parts.filter(Boolean).join(", ");
+  const parts = [methods?.join(" "), async && "async", time_zone, ...filter, tries, next];
+  const notes = [...parts, status?.error].filter(Boolean).join(", ");
   const start = type === "http" ? (host ?? `/t/${app}`) : "";
   return h("span", {}, code(start + source), " ", muted(notes));
 }

@@ -5,6 +5,7 @@ mod audit;
 mod deploying;
 mod secrets;
 mod tokens;
+mod watches;
 
 use std::{fs, path::Path};
 

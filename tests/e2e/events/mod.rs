@@ -8,3 +8,4 @@ mod messages;
 mod notices;
 mod proxies;
 mod timers;
+mod watches;

@@ -29,7 +29,7 @@ pub async fn inspect(name: &str) -> Value {
 }
 
 /// For clean-up in `Drop`, which can neither await nor fail.
-pub(super) fn docker_blocking(arguments: &[&str]) -> String {
+pub fn docker_blocking(arguments: &[&str]) -> String {
     let mut command = std::process::Command::new("docker");
     let output = command.args(arguments).stderr(Stdio::null()).output();
     let output = output.map(|output| output.stdout).unwrap_or_default();

@@ -22,7 +22,9 @@ mod wait;
 
 pub use api::{Api, Function};
 pub use builder::{Builder, Output, cli, fnserver, run};
-pub use docker::{ImageHolds, TempImage, docker, docker_socket, inspect, try_docker};
+pub use docker::{
+    ImageHolds, TempImage, docker, docker_blocking, docker_socket, inspect, try_docker,
+};
 pub use fixtures::{free_port, image, repository, test_image, tool, unique, zip_of};
 pub use probes::Probes;
 pub use proxy::DockerProxy;
