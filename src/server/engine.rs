@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use drivers::{Docker, DockerConfig, Driver, ImageBuilder};
+use drivers::{Docker, DockerConfig, Driver, ImageBuilder, Watch};
 
 use super::{
     reload::has_predecessor,
@@ -14,9 +14,9 @@ use crate::{
 };
 
 /// All that the server needs of an engine.
-pub trait Engine: Driver + ImageBuilder {}
+pub trait Engine: Driver + ImageBuilder + Watch {}
 
-impl<T: Driver + ImageBuilder> Engine for T {}
+impl<T: Driver + ImageBuilder + Watch> Engine for T {}
 
 pub struct Connected {
     pub engine: Arc<dyn Engine>,

@@ -26,6 +26,7 @@ pub struct Parts {
     pub packages: PackageService,
     pub images: ImageService,
     pub volumes: VolumeService,
+    pub watch: Arc<dyn drivers::Watch>,
 }
 
 impl Parts {
@@ -95,6 +96,7 @@ impl Parts {
             let api_token = settings.access.api_token.as_deref();
             Ok(Self {
                 access: Access::load(store.clone(), catalog.clone(), api_token).await?,
+                watch: engine.clone(),
                 images: ImageService::new(engine, agent.clone(), spools.clone(), images),
                 volumes: VolumeService::new(catalog.clone(), agent.clone(), spools, largest),
                 packages: PackageService::start(catalog.clone(), agent.clone(), inventory).await,
