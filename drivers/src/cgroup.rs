@@ -120,10 +120,6 @@ impl Cgroup {
 
     /// Blocks, and takes root. After an error only some of the limits may have changed.
     pub fn resize(&self, allowance: Allowance) -> io::Result<()> {
-        let write = |directory: &Path, name, text: &str| {
-            let mut file = OpenOptions::new().write(true).open(directory.join(name))?;
-            io::Write::write_all(&mut file, text.as_bytes())
-        };
         let memory = |name| {
             write(
                 &self.memory_directory,
@@ -151,7 +147,12 @@ impl Cgroup {
         if let Some(quota) = cpu_quota(allowance.millicpus) {
             write(&self.cpu_directory, quota_file, &quota.to_string())?;
         }
-        match allowance.max_pids {
+        self.limit_pids(allowance.max_pids)
+    }
+
+    /// Zero leaves the limit as it is.
+    pub fn limit_pids(&self, most: u64) -> io::Result<()> {
+        match most {
             0 => Ok(()),
             most => write(&self.pids_directory, "pids.max", &most.to_string()),
         }
@@ -199,6 +200,11 @@ fn places(id: &str) -> [String; 6] {
         format!("machine.slice/libpod-{id}.scope"),
         format!("{user}/libpod-{id}.scope"),
     ]
+}
+
+fn write(directory: &Path, name: &str, text: &str) -> io::Result<()> {
+    let mut file = OpenOptions::new().write(true).open(directory.join(name))?;
+    io::Write::write_all(&mut file, text.as_bytes())
 }
 
 fn open_to_write(path: &Path) -> Option<File> {

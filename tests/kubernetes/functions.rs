@@ -54,7 +54,7 @@ pub async fn pods_of(function: &Function) -> Vec<Value> {
 pub async fn run_in_restricted_pods_of_the_node_that_is_called(cluster: &Cluster) {
     let (first, second) = (cluster.api(NODES[0]).await, cluster.api(NODES[1]).await);
     let first = second.clone();
-    let function = deploy(&first, &second, json!({"memory": 64, "cpus": "500m"})).await;
+    let function = deploy(&first, &second, json!({"memory": 64, "cpus": 500})).await;
 
     let report = second.report(&function).await;
 

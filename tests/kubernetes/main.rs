@@ -8,6 +8,7 @@ mod functions;
 mod starts;
 #[path = "../e2e/support/mod.rs"]
 mod support;
+mod watches;
 
 /// One test, since its steps share an installation and one of them measures time.
 #[tokio::test(flavor = "multi_thread")]
@@ -19,5 +20,6 @@ async fn two_nodes_serve_as_one_survive_deletions_and_leave_nothing() {
     functions::are_refused_what_a_pod_cannot_have(&cluster).await;
     starts::from_a_pool_beat_a_plain_pod(&cluster).await;
     faults::under_load_are_survived(&cluster).await;
+    watches::and_warm_calls_outlast_a_restart_of_the_api(&cluster).await;
     cluster.uninstall().await;
 }

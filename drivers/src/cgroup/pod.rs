@@ -1,6 +1,6 @@
 //! What only a pod needs of its cgroup, since Kubernetes' API has no word for it or is slow to say.
 
-use std::{fs, io, path::Path};
+use std::{fs, path::Path};
 
 use super::{Cgroup, File, Version, cpu_quota, read_number};
 use crate::Allowance;
@@ -9,13 +9,6 @@ impl Cgroup {
     /// `path` is the `cgroupsPath` of the container's OCI spec.
     pub(crate) fn of_pod(root: &Path, path: &str) -> Option<Cgroup> {
         Cgroup::open(root, &place(path)?)
-    }
-
-    pub fn limit_pids(&self, most: u64) -> io::Result<()> {
-        match most {
-            0 => Ok(()),
-            most => fs::write(self.pids_directory.join("pids.max"), most.to_string()),
-        }
     }
 
     /// Whether these are its limits on memory and CPU.

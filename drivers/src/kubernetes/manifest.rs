@@ -39,11 +39,6 @@ pub(super) fn pod(node: &Node, spec: &ContainerSpec, image: &str) -> Result<Valu
     labels.insert(RUN_LABEL.into(), json!(node.config.run));
     let variables = spec.env.iter().filter_map(|entry| entry.split_once('='));
     let variables = variables.map(|(name, value)| json!({"name": name, "value": literal(value)}));
-    let allowance = Allowance {
-        memory_bytes: spec.memory_bytes,
-        millicpus: spec.millicpus,
-        max_pids: 0,
-    };
     Ok(json!({
         "apiVersion": "v1",
         "kind": "Pod",
@@ -69,12 +64,20 @@ pub(super) fn pod(node: &Node, spec: &ContainerSpec, image: &str) -> Result<Valu
                 "command": Vec::from_iter(spec.argv.iter().map(|word| literal(word))),
                 "workingDir": spec.workdir,
                 "env": Vec::from_iter(variables),
-                "resources": resources(allowance),
+                "resources": resources(size(spec)),
                 "securityContext": security(spec)?,
                 "volumeMounts": mounts,
             }],
         },
     }))
+}
+
+pub(super) fn size(spec: &ContainerSpec) -> Allowance {
+    Allowance {
+        memory_bytes: spec.memory_bytes,
+        millicpus: spec.millicpus,
+        max_pids: 0,
+    }
 }
 
 /// The patch that gives a running pod these limits.

@@ -6,6 +6,7 @@
 mod api;
 mod cri;
 mod images;
+mod limits;
 mod manifest;
 mod own_pod;
 mod pod;
@@ -26,8 +27,7 @@ use crate::{
     pulls::Pulls,
 };
 
-/// The first in which a running pod's memory limit can fall as well as rise.
-const RESIZES_SINCE: (u32, u32) = (1, 34);
+const RESIZES_SINCE: (u32, u32) = (1, 33);
 
 /// Not `Debug`, since `auth` holds passwords.
 #[derive(Clone)]

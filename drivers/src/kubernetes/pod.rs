@@ -13,7 +13,6 @@ use futures_util::{
     FutureExt,
     future::{BoxFuture, Shared},
 };
-use http::Method;
 use tokio::{
     sync::OnceCell,
     task::spawn_blocking,
@@ -22,7 +21,8 @@ use tokio::{
 
 use super::{
     Node,
-    api::{items, text},
+    api::items,
+    limits::Size,
     manifest, removal,
     start::{self, Creation, Started},
 };
@@ -35,15 +35,13 @@ const KILLED: i32 = 137;
 const OUT_OF_MEMORY_LAG: Duration = Duration::from_millis(200);
 /// How long the news of an exit waits for the API to say whose doing it was.
 const BLAME_LIMIT: Duration = Duration::from_secs(2);
-const RESIZE_LIMIT: Duration = Duration::from_secs(15);
-const RESIZE_CGROUP_INTERVAL: Duration = Duration::from_millis(5);
-const RESIZE_API_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Pod {
     node: Arc<Node>,
     name: String,
     max_pids: u64,
-    can_resize: bool,
+    /// `None` if it cannot be resized.
+    size: Option<Size>,
     creation: Shared<BoxFuture<'static, Creation>>,
     start: OnceCell<Result<Started>>,
     memory_kills_told: AtomicU64,
@@ -52,6 +50,7 @@ pub(super) struct Pod {
 impl Pod {
     pub fn launch(node: Arc<Node>, spec: ContainerSpec, can_resize: bool) -> Self {
         let (name, max_pids) = (spec.name.clone(), spec.sandbox.max_pids);
+        let size = can_resize.then(|| Size::new(manifest::size(&spec)));
         // A task hears the API out, so that a removal can wait for the creation and not overtake it.
         let task = tokio::spawn(start::create(node.clone(), spec));
         let creation = task.map(|joined| {
@@ -61,7 +60,7 @@ impl Pod {
             node,
             name,
             max_pids,
-            can_resize,
+            size,
             creation: creation.boxed().shared(),
             start: OnceCell::new(),
             memory_kills_told: AtomicU64::new(0),
@@ -93,24 +92,6 @@ impl Pod {
             }
             Ok(Ok(None)) => true,
             _ => false,
-        }
-    }
-
-    /// Resolves if kubelet says that it cannot make the resize that was asked for last.
-    async fn await_refused_resize(&self) -> DriverError {
-        loop {
-            sleep(RESIZE_API_INTERVAL).await;
-            let Ok(Some(pod)) = self.node.api.read_pod(&self.name).await else {
-                continue;
-            };
-            let refusal = items(&pod["status"]["conditions"]).find(|it| {
-                (it["type"] == "PodResizePending" || it["reason"] == "Error")
-                    && it["observedGeneration"] == pod["metadata"]["generation"]
-            });
-            if let Some(refusal) = refusal {
-                let cause = text(&refusal["message"]);
-                return DriverError::Failed(format!("the node would not resize the pod: {cause}"));
-            }
         }
     }
 }
@@ -160,32 +141,12 @@ impl Container for Pod {
         spawn_blocking(move || cgroup.reclaim(if_over)).await.ok()?
     }
 
-    /// The cgroup shows the change up to a second before the pod's status does.
     async fn resize(&self, allowance: Allowance) -> Result<()> {
-        if !self.can_resize {
-            let cause = "before version 1.34, Kubernetes cannot resize a running pod both ways";
+        let Some(size) = &self.size else {
+            let cause = "before version 1.33, Kubernetes cannot resize a running pod";
             return Err(DriverError::Unsupported(cause.into()));
-        }
-        let (api, cgroup) = (&self.node.api, self.cgroup()?);
-        let (path, patch) = (api.pod(&self.name) + "/resize", manifest::resize(allowance));
-        (api.call("resize the pod", Method::PATCH, &path, Some(&patch))).await?;
-        let applied = async {
-            while !cgroup.has(manifest::as_enforced(allowance)) {
-                sleep(RESIZE_CGROUP_INTERVAL).await;
-            }
         };
-        tokio::select! {
-            biased;
-            () = applied => {}
-            error = self.await_refused_resize() => return Err(error),
-            () = sleep(RESIZE_LIMIT) => {
-                let late = format!("the node did not resize the pod within {RESIZE_LIMIT:?}");
-                return Err(DriverError::TimedOut(late));
-            }
-        }
-        cgroup.limit_pids(allowance.max_pids).map_err(|error| {
-            DriverError::Failed(format!("cannot limit the pod's processes: {error}"))
-        })
+        (size.set(&self.node, &self.name, self.cgroup()?, allowance)).await
     }
 
     /// Each kill explains the end of one process.

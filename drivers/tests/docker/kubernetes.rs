@@ -20,6 +20,22 @@ fn processes_with(word: &str) -> usize {
     (commands.filter(|command| command.split('\0').any(|it| it == word))).count()
 }
 
+/// A number in the cgroup of the pod's container. `file` begins with its controller.
+fn limit(pod: &Value, file: &str) -> u64 {
+    let (controller, file) = file.split_once('/').unwrap();
+    let name = pod["metadata"]["name"].as_str().unwrap();
+    let ours =
+        format!(r#"labels."io.kubernetes.pod.name"=={name},labels."io.kubernetes.container.name""#);
+    let id = ctr(&["containers", "list", "--quiet", &ours]);
+    let uid = pod["metadata"]["uid"].as_str().unwrap();
+    let path = format!("/sys/fs/cgroup/{controller}/kubepods/burstable/pod{uid}/{id}/{file}");
+    std::fs::read_to_string(path)
+        .unwrap()
+        .trim()
+        .parse()
+        .unwrap()
+}
+
 #[tokio::test]
 #[ignore = "needs the cluster of `make test-kubernetes`"]
 async fn a_removal_outlasts_the_processes_of_a_pod_that_was_deleted_by_force() {
@@ -60,11 +76,20 @@ async fn limits_move_both_ways_and_what_the_node_cannot_give_is_refused() {
     const TEBIBYTE: u64 = 1 << 40;
     let installation = Installation::new();
     let driver = installation.connect().await;
-    let container = driver.launch(idle());
+    let small = ContainerSpec {
+        millicpus: 100,
+        ..idle()
+    };
+    let container = driver.launch(small.clone());
     soon(container.started()).await.unwrap();
-    for (mib, millicpus) in [(64, 200), (24, 0)] {
+    for (mib, millicpus, pods_mib) in [(64, 200, 64), (24, 300, 64), (48, 50, 64), (96, 50, 96)] {
         let resized = container.resize(allowance(mib * MIB, millicpus));
         resized.await.unwrap();
+        let pod = pod(&small.name).unwrap();
+        let request = &pod["spec"]["containers"][0]["resources"]["requests"]["memory"];
+        assert_eq!(*request, (pods_mib * MIB).to_string());
+        assert_eq!(limit(&pod, "memory/memory.limit_in_bytes"), mib * MIB);
+        assert_eq!(limit(&pod, "cpu/cpu.cfs_quota_us"), millicpus * 100);
     }
     let refusal = container.resize(allowance(TEBIBYTE, 0)).await;
     assert_contains(refusal.unwrap_err(), "would not resize");
@@ -163,7 +188,27 @@ async fn next_event(events: &mut Events) -> (String, String, Value) {
 
 fn add_map(namespace: &str, name: &str, colour: &str) {
     let metadata = json!({"namespace": namespace, "name": name, "labels": {"colour": colour}});
-    create(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}));
+    let version = format!("{namespace}.test/v1");
+    create(&json!({"apiVersion": version, "kind": "Map", "metadata": metadata}));
+}
+
+/// Returns the name of a new custom kind.
+fn define_maps(namespace: &str) -> String {
+    let kind = format!("maps.{namespace}.test");
+    create(&json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": kind},
+        "spec": {
+            "group": format!("{namespace}.test"), "scope": "Namespaced",
+            "names": {"plural": "maps", "kind": "Map"},
+            "versions": [{
+                "name": "v1", "served": true, "storage": true,
+                "schema": {"openAPIV3Schema": {"type": "object"}},
+            }],
+        },
+    }));
+    kubectl(&["wait", "--for=condition=Established", "crd", &kind]);
+    kind
 }
 
 #[tokio::test]
@@ -172,11 +217,9 @@ async fn a_watch_filters_resumes_and_outlives_its_history() {
     let (installation, space) = (Installation::new(), unique());
     let driver = installation.connect().await;
     kubectl(&["create", "namespace", &space]);
+    let kind = define_maps(&space);
     let (within, red) = (format!("namespace={space}"), "label=colour=red");
-    let maps = subject(
-        "configmaps",
-        &[&within, red, "event=added", "event=deleted"],
-    );
+    let maps = subject(&kind, &[&within, red, "event=added", "event=deleted"]);
     add_map(&space, "before", "red");
 
     let mut events = driver.watch(&maps, None).await.unwrap();
@@ -187,17 +230,17 @@ async fn a_watch_filters_resumes_and_outlives_its_history() {
     assert_eq!(object["metadata"]["labels"]["colour"], "red");
 
     drop(events);
-    kubectl(&["annotate", "-n", &space, "configmap", "first", "a=b"]);
-    kubectl(&["delete", "-n", &space, "configmap", "first"]);
+    kubectl(&["annotate", "-n", &space, &kind, "first", "a=b"]);
+    kubectl(&["delete", "-n", &space, &kind, "first"]);
     let mut events = driver.watch(&maps, Some(&position)).await.unwrap();
     let (event, ..) = next_event(&mut events).await;
     assert_eq!(event, format!("deleted {space}/first"));
 
-    // The API's history of a kind begins when the API starts, so this is answered with 410 Gone.
+    // The API's history of a kind begins when that is defined, so this is answered with 410 Gone.
     let mut events = driver.watch(&maps, Some("version:1")).await.unwrap();
     let (event, _, object) = next_event(&mut events).await;
     assert_eq!(event, format!("resynced {space}/before"));
-    assert_eq!(object["kind"], "ConfigMap");
+    assert_eq!(object["kind"], "Map");
     add_map(&space, "after", "red");
     let (event, ..) = next_event(&mut events).await;
     assert_eq!(event, format!("added {space}/after"));
@@ -248,7 +291,7 @@ async fn a_watch_takes_any_kind_and_never_reports_a_servers_pods() {
         ("pods", "event=start", "added, modified or deleted"),
         ("pods", "image=a", "must begin with"),
         ("deployments.apps", "label=a b c", "unable to parse"),
-        ("deployments.apps", "field=colour=red", "not supported"),
+        ("deployments.apps", "field=colour=red", "not a known field"),
     ] {
         match driver.watch(&subject(kind, &[term]), None).await.err() {
             Some(DriverError::Invalid(message)) => assert_contains(message, cause),

@@ -44,6 +44,7 @@ async fn a_bad_setting_is_named_before_anything_is_created() {
 async fn a_start_that_fails_later_says_why_and_leaves_no_directory() {
     for (name, value) in [
         ("DOCKER_HOST", "unix:///no/such/docker.sock"),
+        ("FN_ENGINE", "kubernetes"),
         ("FN_IOFS_PATH", "/no/such/directory"),
         ("FN_IOFS_DOCKER_PATH", &unique("no-such-volume")),
     ] {

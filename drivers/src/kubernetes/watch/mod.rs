@@ -178,8 +178,10 @@ impl Follower {
             if version_of(object)? > self.version {
                 // Items of a built-in kind lack these two, which a change always has.
                 let mut object = object.clone();
-                object["apiVersion"] = list["apiVersion"].clone();
-                object["kind"] = text(&list["kind"]).trim_end_matches("List").into();
+                if object["kind"].is_null() {
+                    object["apiVersion"] = list["apiVersion"].clone();
+                    object["kind"] = text(&list["kind"]).trim_end_matches("List").into();
+                }
                 changed.push(object);
             }
         }
