@@ -6,7 +6,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/../common.sh"
 
 readonly here=$root/scripts/kubernetes
 readonly state=$root/target/cluster
-readonly conda_packages=(kubernetes-{server,node,client}=1.34.3 etcd)
+readonly conda_packages=(kubernetes-{server,node,client}"=1.34.3" etcd)
 readonly debian_packages=(containerd runc containernetworking-plugins)
 programs=$root/target/tools/cluster-$(digest <<<"${conda_packages[*]} ${debian_packages[*]}")
 readonly programs
