@@ -67,6 +67,7 @@ async fn a_watch_fires_on_foreign_events_and_resumes_without_loss() {
     let dockerfile = format!("FROM {}\nENV A=1\n", image.name);
     std::fs::create_dir(server.home().join("built")).unwrap();
     std::fs::write(server.home().join("built/Dockerfile"), dockerfile).unwrap();
+    std::fs::write(server.home().join("built/func.yaml"), "standby: 0").unwrap();
     let mut deploy = server.command();
     deploy.env("DOCKER_HOST", "unix:///no/docker.sock");
     deploy.args(["deploy", "--no-verify", "--json", "built"]);
