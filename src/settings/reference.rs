@@ -25,6 +25,7 @@ variable counts as unset, except that an empty `BOOL` is an error.
 | `BYTES`, `COUNT` | A whole number, with no suffix |
 
 Docker is found as the `docker` command finds it, through `DOCKER_HOST` and its companions.
+[Kubernetes](kubernetes.md#what-it-cannot-do) refuses some of the settings for containers and images.
 ";
 
 const IGNORED_INTRODUCTION: &str = "
