@@ -69,7 +69,7 @@ fn disk(node: &str) -> PathBuf {
 }
 
 pub struct Cluster {
-    token: String,
+    pub token: String,
 }
 
 impl Cluster {

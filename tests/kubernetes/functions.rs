@@ -51,6 +51,35 @@ pub async fn pods_of(function: &Function) -> Vec<Value> {
     objects("pods", &format!("fnserver.function={}", function.id)).await
 }
 
+/// The manual's recipe, through one node, with the call through the other.
+pub async fn are_deployed_by_the_commands(cluster: &Cluster) {
+    let (first, second) = (cluster.api(NODES[0]).await, cluster.api(NODES[1]).await);
+    let second = first.clone();
+    let home = tempfile::tempdir().unwrap();
+    let command = async |words: &str| {
+        let mut command = fnserver();
+        command.current_dir(&home).env("FN_API_URL", first.url(""));
+        run(command
+            .env("FN_API_TOKEN", &cluster.token)
+            .args(words.split(' ')))
+        .await
+    };
+    command("init --runtime python hello").await.success();
+    let refusal = command("deploy hello").await.failure();
+    assert_contains(refusal, "Kubernetes can neither build nor load");
+
+    let image = variable("CLUSTER_PYTHON_IMAGE");
+    let create = format!("environment create python --pool-size 1 --image {image}");
+    command(&create).await.success();
+    command("deploy hello").await.success();
+
+    let reply = eventually_some("the other node to have the function", async || {
+        let call = second.anonymous(Method::POST, "/invoke/default/hello");
+        Some(call.body("Ada").await).filter(|reply| reply.status != 404)
+    });
+    assert_contains(reply.await.expect(200).text(), "Ada");
+}
+
 pub async fn run_in_restricted_pods_of_the_node_that_is_called(cluster: &Cluster) {
     let (first, second) = (cluster.api(NODES[0]).await, cluster.api(NODES[1]).await);
     let first = second.clone();
@@ -73,6 +102,11 @@ pub async fn run_in_restricted_pods_of_the_node_that_is_called(cluster: &Cluster
         panic!("expected one pod");
     };
     assert_eq!(pod["spec"]["nodeName"], NODES[1]);
+    let (_, server) = cluster.server(NODES[1]).await;
+    assert_eq!(
+        pod["metadata"]["ownerReferences"][0]["uid"],
+        server["metadata"]["uid"]
+    );
     assert_eq!(
         pod["spec"]["containers"][0]["resources"],
         json!({

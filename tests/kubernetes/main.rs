@@ -15,6 +15,7 @@ mod watches;
 #[ignore = "needs the cluster of `make test-kubernetes`"]
 async fn two_nodes_serve_as_one_survive_deletions_and_leave_nothing() {
     let cluster = cluster::Cluster::install().await;
+    functions::are_deployed_by_the_commands(&cluster).await;
     functions::run_in_restricted_pods_of_the_node_that_is_called(&cluster).await;
     functions::are_built_resized_and_given_volumes(&cluster).await;
     functions::are_refused_what_a_pod_cannot_have(&cluster).await;

@@ -23,7 +23,11 @@ const LEAST_GAIN: f64 = 10.0;
 pub async fn from_a_pool_beat_a_plain_pod(cluster: &Cluster) {
     let (first, second) = (cluster.api(NODES[0]).await, cluster.api(NODES[1]).await);
     let first = second.clone();
-    let environment = add_python(&first, "python", 1).await;
+    let environments = first.list("/v2/environments?name=python").await;
+    let environment = format!(
+        "/v2/environments/{}",
+        environments[0]["id"].as_str().unwrap()
+    );
     let [mut plain, mut standby, mut pool] = [const { Vec::new() }; 3];
     for sample in 0..SAMPLES {
         plain.push(plain_pod().await);
