@@ -14,3 +14,4 @@ chaos: ## Break things under load, and check that the server recovers
 fixtures: images
 	@for directory in $(TEST_IMAGES); do scripts/image $$directory; done
 	@for program in $(TEST_TOOLS); do scripts/tool $$program; done
+	@scripts/postgres obtain

@@ -19,6 +19,8 @@ pub struct Shares {
     pub gateway: usize,
     /// Watch triggers' connections to the engine.
     pub watches: usize,
+    /// Requests that are being passed on to other nodes.
+    pub nodes: usize,
     /// Connections to syslog endpoints.
     pub syslog: usize,
     /// Packages that are being uploaded or fetched.
@@ -30,12 +32,13 @@ pub struct Shares {
 impl Shares {
     fn of(total: usize) -> Self {
         let (sockets, syslog, packages) = (total / 2, total / 64, total / 32);
-        let (gateway, watches) = (total / 16, total / 128);
+        let (gateway, watches, nodes) = (total / 16, total / 128, total / 64);
         Self {
             total,
             connections: sockets - gateway,
-            gateway: gateway - watches,
+            gateway: gateway - watches - nodes,
             watches,
+            nodes,
             syslog,
             packages,
             containers: (total - sockets - syslog - packages).saturating_sub(SERVERS_OWN),

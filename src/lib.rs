@@ -9,6 +9,7 @@ mod cli;
 mod descriptors;
 mod error;
 mod events;
+mod follower;
 mod gateway;
 mod http_error;
 mod images;
@@ -22,6 +23,7 @@ mod spool;
 mod store;
 mod syslog;
 mod telemetry;
+mod tls_client;
 mod volumes;
 
 pub use cli::main;

@@ -5,8 +5,8 @@ use tokio::{fs::File, time::timeout};
 
 use crate::{
     AgentError, Busy, CallError, Config, Environment, EnvironmentSpec, Function, FunctionSpec,
-    GatewayListener, ImageSpec, JobError, JobOutcome, JobSpec, Limits, PullPolicy, Snapshot,
-    capacity,
+    GatewayListener, ImageSpec, ImageSupply, JobError, JobOutcome, JobSpec, Limits, PullPolicy,
+    Snapshot, capacity,
     container::Host,
     job,
     node::{Node, Slot},
@@ -93,6 +93,11 @@ impl Agent {
             Ok(id)
         };
         timeout(PIN_TIMEOUT, find).await.map_err(late)?
+    }
+
+    /// It is asked for each pinned image that the engine lacks, before any registry is.
+    pub fn take_images_from(&self, supply: Arc<dyn ImageSupply>) {
+        let _ = self.node.host.image_supply.set(supply);
     }
 
     /// Whether the engine can do it.

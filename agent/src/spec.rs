@@ -136,6 +136,16 @@ pub struct ImageSpec {
     pub pull_policy: Option<PullPolicy>,
 }
 
+/// Has the images that other nodes have pinned.
+pub trait ImageSupply: Send + Sync {
+    /// Gives the engine the image with this id, or returns a name that pulls it, or does neither.
+    fn fetch<'a>(
+        &'a self,
+        reference: &'a str,
+        id: &'a str,
+    ) -> BoxFuture<'a, drivers::Result<Option<String>>>;
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Limits {
     pub memory_bytes: u64,

@@ -22,6 +22,14 @@ pub trait ImageBuilder: Images {
         on_progress: &mut (dyn for<'a> FnMut(&'a str) + Send),
     ) -> Result<Image>;
 
-    /// Loads an archive from `docker save`, and tags the first of these `ids` that it had.
-    async fn load_image(&self, tag: &str, archive: ByteStream, ids: &[String]) -> Result<Image>;
+    /// Loads an archive from `docker save`, and returns the first of these `ids` that it had, which gets the tag.
+    async fn load_image(
+        &self,
+        tag: Option<&str>,
+        archive: ByteStream,
+        ids: &[String],
+    ) -> Result<Image>;
+
+    /// As `docker save` writes it. An image that is named by its id is saved with no names.
+    fn save_image(&self, id: &str) -> Result<ByteStream>;
 }

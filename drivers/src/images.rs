@@ -41,6 +41,8 @@ pub trait Images: Send + Sync + 'static {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image {
     pub id: String,
+    /// `REPOSITORY@DIGEST`, for each registry that it is known to be in.
+    pub digests: Vec<String>,
     /// The entrypoint followed by the command: what `docker run` would execute.
     pub argv: Vec<String>,
     /// How many words of `argv` are the entrypoint.
@@ -55,6 +57,15 @@ pub struct Image {
 }
 
 impl Image {
+    /// A name that pulls this very image from the repository that `reference` names.
+    pub fn source(&self, reference: &str) -> Option<&str> {
+        let wanted = repository(reference);
+        // With the containerd store, an image that was only built has a digest too.
+        let is_local = wanted.starts_with("localhost/") || Self::is_built_locally(reference);
+        let mut names = self.digests.iter().map(String::as_str);
+        names.find(|name| !is_local && repository(name) == wanted)
+    }
+
     pub fn sets(&self, variable: &str) -> bool {
         let mut names = self.env.iter().filter_map(|entry| entry.split_once('='));
         names.any(|(name, _)| name == variable)
@@ -68,6 +79,45 @@ impl Image {
         match reference.split_once('/') {
             Some((host, repository)) if is_hub(host) => repository.starts_with("fnserver/"),
             _ => reference.starts_with("fnserver/"),
+        }
+    }
+}
+
+/// As Docker shows it: with no tag or digest, and without the defaults of Docker Hub.
+fn repository(reference: &str) -> &str {
+    let name = reference.split('@').next().unwrap_or_default();
+    let untagged = name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
+    let defaults = ["index.docker.io/", "docker.io/", "library/"].iter();
+    defaults.fold(untagged.map_or(name, |it| it.0), |name, it| {
+        name.strip_prefix(it).unwrap_or(name)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_source_is_a_digest_in_the_same_repository() {
+        let digests = [
+            "nginx@a",
+            "r.test:5000/x@b",
+            "localhost/fn-x@c",
+            "docker.io/me/y@d",
+        ];
+        let image = Image {
+            digests: digests.map(String::from).into(),
+            ..Image::default()
+        };
+        for (reference, source) in [
+            ("docker.io/library/nginx:1", Some(digests[0])),
+            ("r.test:5000/x", Some(digests[1])),
+            ("r.test:5000/x:1@other", Some(digests[1])),
+            ("localhost/fn-x:1", None),
+            ("me/y", Some(digests[3])),
+            ("r.test/nginx", None),
+        ] {
+            assert_eq!(image.source(reference), source, "{reference}");
         }
     }
 }

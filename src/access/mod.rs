@@ -13,7 +13,7 @@ use std::{collections::HashMap, sync::Arc};
 use http::{HeaderMap, header::AUTHORIZATION};
 use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, MutexGuard};
 
 pub use self::{
     audit::{Audit, AuditConfig},
@@ -26,7 +26,7 @@ use crate::{
     catalog::Catalog,
     error::Result,
     model::{Id, Identity, Refusal, Time, Token, TokenInput},
-    store::{Store, TokenHash},
+    store::{Store, TokenHash, Turn},
 };
 
 /// Lets a person, or a scanner of repositories, tell what a leaked secret is.
@@ -41,6 +41,7 @@ struct Shared {
     store: Store,
     catalog: Catalog,
     has_api_token: bool,
+    is_open: bool,
     issuer: Issuer,
     /// By hash, so the time that a lookup takes says nothing about a secret.
     holders: RwLock<HashMap<TokenHash, Arc<Holder>>>,
@@ -76,14 +77,52 @@ impl Access {
             store,
             catalog,
             has_api_token: api_token.is_some(),
+            is_open: holders.is_empty(),
             holders: RwLock::new(holders),
             turn: Mutex::default(),
         })))
     }
 
-    /// Whether there is no token of any kind. That cannot change while the server runs.
+    /// Whether there was no token of any kind at the start.
     pub fn is_open(&self) -> bool {
-        self.0.holders.read().is_empty()
+        self.0.is_open
+    }
+
+    /// Takes in the tokens that other nodes have made and revoked.
+    pub async fn catch_up(&self) -> Result<()> {
+        let _turn = self.0.turn.lock().await;
+        self.read_again().await
+    }
+
+    async fn read_again(&self) -> Result<()> {
+        let mut stored = HashMap::<_, _>::from_iter(self.0.store.tokens().all().await?);
+        let mut holders = self.0.holders.write();
+        let is_revoked = |hash: &_, holder: &mut Arc<Holder>| {
+            holder.token.is_some() && stored.remove(hash).is_none()
+        };
+        (holders.extract_if(is_revoked)).for_each(|(_, holder)| holder.revoked.cancel());
+        if self.0.is_open && !stored.is_empty() {
+            tracing::warn!(
+                "another node has made a token, but this one has no FN_API_TOKEN and lets everyone in"
+            );
+        }
+        holders.extend(
+            stored
+                .into_iter()
+                .map(|(hash, token)| (hash, Holder::of(token))),
+        );
+        Ok(())
+    }
+
+    /// Waits until no other request, on any node, is changing the tokens.
+    async fn take_turn(&self) -> Result<(MutexGuard<'_, ()>, Turn)> {
+        // In this order, so that waiting for another node holds up no revocation from it.
+        let among_nodes = self.0.store.definitions().take_turn().await?;
+        let own = self.0.turn.lock().await;
+        if among_nodes.is_some() {
+            self.read_again().await?;
+        }
+        Ok((own, among_nodes))
     }
 
     /// What the request's bearer token may do. On a server that has no token, it is always `None`.
@@ -123,7 +162,7 @@ impl Access {
         let (access, hash) = (self.clone(), hash(&secret));
         // In a task of its own, so that a caller who leaves cannot part the store from memory.
         let adding = tokio::spawn(async move {
-            let _turn = access.0.turn.lock().await;
+            let _turn = access.take_turn().await?;
             access.admit(&token.identity.name)?;
             access.0.store.tokens().add(hash, token.clone()).await?;
             let holder = Holder::of(token.clone());
@@ -136,7 +175,7 @@ impl Access {
     pub async fn revoke_token(&self, id: Id) -> Result<()> {
         let access = self.clone();
         let removing = tokio::spawn(async move {
-            let _turn = access.0.turn.lock().await;
+            let _turn = access.take_turn().await?;
             let (hash, holder) = access.revocable(id)?;
             access.0.store.tokens().remove(id).await?;
             access.0.holders.write().remove(&hash);
@@ -148,7 +187,7 @@ impl Access {
 
     fn admit(&self, name: &str) -> Result<(), Refusal> {
         let holders = self.0.holders.read();
-        let cause = if holders.is_empty() {
+        let cause = if self.0.is_open {
             "This server has no FN_API_TOKEN, so whoever can connect is an admin, and a token would \
              limit nothing. Start it with FN_API_TOKEN first"
                 .to_owned()

@@ -34,6 +34,7 @@ const ROUTES: &[(&str, &str, Need, &str)] = &[
     ("GET",    "/v2/installation",                         AnyToken,              ""),
     ("GET",    "/v2/whoami",                               AnyToken,              ""),
     ("GET",    "/metrics",                                 Server(READ),          ""),
+    ("GET",    "/v2/nodes",                                Server(READ),          ""),
     ("GET",    "/v2/containers",                           Checked(READ),         ""),
 
     ("GET",    "/v2/tokens",                               Server(ADMIN),         ""),

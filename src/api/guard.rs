@@ -49,6 +49,14 @@ pub async fn guard(
         return Ok(next.run(request).await);
     }
     let grant: Grant = request.extract_parts().await?;
+    // A scrape is of this node, and must not wait for the database.
+    if let Some(follower) = api
+        .follower
+        .as_ref()
+        .filter(|_| template.starts_with("/v2/"))
+    {
+        follower.before_request().await;
+    }
     let raw = request.extract_parts::<RawPathParams>().await;
     let parameters = raw.iter().flatten().map(|(k, v)| (k.into(), v.into()));
     let parameters: Vec<(String, String)> = parameters.collect();

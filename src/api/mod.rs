@@ -26,6 +26,8 @@ mod trials;
 mod triggers;
 mod volumes;
 
+use std::sync::Arc;
+
 use agent::Agent;
 use axum::{Router, middleware};
 use utoipa_axum::router::OpenApiRouter;
@@ -53,6 +55,7 @@ use crate::{
     access::{Access, Audit},
     catalog::Catalog,
     events::Events,
+    follower::Follower,
     images::ImageService,
     invoker::Invoker,
     packages::PackageService,
@@ -72,6 +75,7 @@ pub struct Api {
     pub store: Store,
     pub agent: Agent,
     pub events: Events,
+    pub follower: Option<Arc<Follower>>,
     pub invoker: Invoker,
     pub telemetry: Telemetry,
     /// The base of the computed endpoints. Without one, it is taken from each request's `Host`.

@@ -7,16 +7,18 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Api, extract::Json};
+use super::{Api, Page, extract::Json};
 use crate::{
     access::Grant,
     model::{Id, Scope},
+    store::Node,
 };
 
 pub fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new()
         .routes(routes!(status))
         .routes(routes!(list_containers))
+        .routes(routes!(list_nodes))
 }
 
 /// Without a token that may read all apps, only `ready` is shown.
@@ -26,6 +28,9 @@ struct Status {
     /// Why the node is not ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
+    /// Why the shared database cannot be used. The node still serves calls, and so is ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    database_error: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     memory: Option<Usage>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -116,6 +121,7 @@ async fn status(
         status = Status {
             ready,
             error,
+            database_error: (api.store.shared()).and_then(|it| Some(it.outage()?.to_string())),
             memory: Some(memory),
             cpu: Some(cpu),
             calls: Some(calls),
@@ -143,6 +149,17 @@ async fn list_containers(State(api): State<Api>, grant: Grant) -> Json<Container
         grant.has_function(Id::referred_to(fn_id))
     });
     Json(node)
+}
+
+/// Lists the nodes that share this one's database. With SQLite there are none.
+#[utoipa::path(get, path = "/v2/nodes", tag = "node", responses(
+    (status = 200, description = "All of them, on one page", body = Page<Node>),
+))]
+async fn list_nodes(State(api): State<Api>) -> Json<Page<Node>> {
+    Json(Page {
+        next_cursor: None,
+        items: api.store.shared().map_or_else(Vec::new, |it| it.nodes()),
+    })
 }
 
 impl From<Snapshot> for Containers {

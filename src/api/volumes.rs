@@ -12,7 +12,8 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
     Api,
-    extract::{Json, Path, PathId, streamed},
+    calls::parameter,
+    extract::{Json, Path, PathId, Query, streamed},
     paging::Page,
 };
 use crate::{
@@ -36,6 +37,17 @@ pub struct VolumeView {
     pub created_at: Time,
     /// The names of the functions whose latest revision, or one that a trigger names, mounts it.
     pub used_by: Vec<String>,
+    /// The id of the node that has its files, if nodes share PostgreSQL.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<Id>,
+}
+
+#[derive(Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Deletion {
+    /// With `true`, a volume that is on another node is forgotten, and its files are left there.
+    /// It is for a node that is gone for good.
+    abandon: Option<String>,
 }
 
 /// An uncompressed tar with owners and modes. Every entry is under `volume/`.
@@ -56,7 +68,9 @@ async fn list_volumes(
     State(api): State<Api>,
     PathId(app_id): PathId,
 ) -> Result<Json<Page<VolumeView>>, HttpError> {
+    let node = api.catalog.app(app_id)?.node();
     let view = |volume: VolumeUse| VolumeView {
+        node,
         name: volume.name,
         created_at: volume.created_at,
         used_by: volume.used_by,
@@ -70,9 +84,10 @@ async fn list_volumes(
 /// Delete a volume, with its files
 #[utoipa::path(
     delete, path = "/v2/apps/{app_id}/volumes/{name}", tag = "volumes",
-    params(("app_id" = Id, Path), ("name" = String, Path)),
+    params(("app_id" = Id, Path), ("name" = String, Path), Deletion),
     responses(
         (status = 204, description = "Deleted"),
+        (status = 400, description = "The request is not valid", body = ErrorBody),
         (status = 404, description = "No such app or volume", body = ErrorBody),
         (status = 409, description = "A function uses it", body = ErrorBody),
     ),
@@ -80,8 +95,13 @@ async fn list_volumes(
 async fn delete_volume(
     State(api): State<Api>,
     Path((app_id, name)): Path<(String, String)>,
+    Query(deletion): Query<Deletion>,
 ) -> Result<StatusCode, HttpError> {
-    api.volumes.delete(Id::referred_to(&app_id), &name).await?;
+    let app_id = Id::referred_to(&app_id);
+    match parameter("abandon", &deletion.abandon, str::parse)? {
+        Some(true) => api.volumes.abandon(app_id, &name).await?,
+        _ => api.volumes.delete(app_id, &name).await?,
+    }
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use super::index::Index;
 use crate::{
-    model::{App, Environment, Function, Id, Package, Trigger},
-    store::{DefinitionSet, Definitions, StoreError},
+    model::{App, Environment, Function, Id, Package, Revision, Trigger},
+    store::{Changes, DefinitionSet, Definitions, StoreError},
 };
 
 /// A deletion takes with it what belongs to the thing deleted.
@@ -46,6 +47,49 @@ impl Change {
             .chain(set.apps.into_iter().map(Arc::new).map(Self::App))
             .chain(set.functions.into_iter().map(function))
             .chain(set.triggers.into_iter().map(Arc::new).map(Self::Trigger))
+    }
+
+    /// What goes comes first, since what comes may have its name.
+    pub fn of_others(changes: Changes, index: &Index) -> Vec<Self> {
+        let mut all = Vec::from_iter(changes.deleted_apps.into_iter().map(Self::AppDeleted));
+        all.extend(
+            changes
+                .deleted_functions
+                .into_iter()
+                .map(Self::FunctionDeleted),
+        );
+        let replaced = changes.saved.triggers.iter().map(|it| it.id);
+        all.extend((replaced.chain(changes.deleted_triggers)).map(Self::TriggerDeleted));
+        all.extend(
+            changes
+                .deleted_environments
+                .into_iter()
+                .map(Self::EnvironmentDeleted),
+        );
+        if !changes.deleted_packages.is_empty() {
+            all.push(Self::PackagesDeleted(changes.deleted_packages));
+        }
+        all.extend(Self::all_of(changes.saved));
+        for change in &mut all {
+            // Another node has pulled its image, and this one may have found another under that name.
+            if let Self::Function {
+                function,
+                redeployed,
+            } = change
+                && let Ok(old) = index.function(function.id)
+            {
+                let is_newly_pinned = |revision: &&Arc<Revision>| {
+                    let old = old.function.revisions.get(&revision.number);
+                    old.is_some_and(|old| old.code.image_id() != revision.code.image_id())
+                };
+                *redeployed = function
+                    .revisions
+                    .values()
+                    .rfind(is_newly_pinned)
+                    .map(|it| it.number);
+            }
+        }
+        all
     }
 
     pub async fn save(self, store: &dyn Definitions) -> Result<(), StoreError> {

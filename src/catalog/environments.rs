@@ -65,7 +65,14 @@ impl Catalog {
         loop {
             let seen = self.index().environment(id)?.clone();
             let planned = seen.merged(input.clone())?;
-            let found = (self.look_up_image(&planned.image, planned.pull_policy)).await;
+            let pin = seen.pin_of(&planned.image);
+            let found = self.look_up_again(
+                &planned.image,
+                planned.pull_policy,
+                pin,
+                input.redeploys(pin),
+            );
+            let found = found.await;
             let input = input.clone();
             let updating = self.in_turn(async move |catalog| {
                 let old = catalog.index().environment(id)?.clone();

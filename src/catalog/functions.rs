@@ -14,7 +14,7 @@ use super::{
     reconciler::{OnPulled, Pulled},
 };
 use crate::{
-    error::Result,
+    error::{Error, Result},
     model::{
         App, Function, FunctionInput, Id, Origin, Refusal, RevisionCode, RevisionSettings, Sandbox,
         Trigger,
@@ -97,7 +97,7 @@ impl Catalog {
         // It goes round again only when another update has changed the image meanwhile.
         loop {
             let planned = self.plan_update(&self.index(), id, input.clone())?;
-            let found = self.look_up_for(&planned).await;
+            let found = self.look_up_for(&planned, &input).await;
             let input = input.clone();
             let updating = self.in_turn(async move |catalog| {
                 let update = catalog.plan_update(&catalog.index(), id, input.clone())?;
@@ -134,7 +134,7 @@ impl Catalog {
             };
             tokio::spawn(async move {
                 let fn_id = pulled.fn_id;
-                if let Err(error) = catalog.in_turn(|catalog| catalog.pin(pulled)).await {
+                if let Err(error) = catalog.pin(pulled).await {
                     tracing::warn!(%fn_id, %error, "could not pin a revision's image");
                 }
             });
@@ -142,14 +142,21 @@ impl Catalog {
     }
 
     /// Records the image that the agent found for a target, unless that has been replaced.
-    async fn pin(self, pulled: Pulled) -> Result<()> {
-        let revision = self.0.current.read().reconciler.revision_of(&pulled);
-        if let Some(revision) = revision {
-            let mut function = Arc::unwrap_or_clone(self.function(pulled.fn_id)?);
-            function.pin(revision, pulled.image_id);
-            self.commit_function(function, None).await?;
+    async fn pin(&self, pulled: Pulled) -> Result<()> {
+        if let Some(shared) = &self.0.images {
+            let sharing = shared.share(&pulled.image, &pulled.image_id).await;
+            sharing.map_err(|cause| Error::Unavailable(cause.to_string().into()))?;
         }
-        Ok(())
+        self.in_turn(async move |catalog| {
+            let revision = catalog.0.current.read().reconciler.revision_of(&pulled);
+            if let Some(revision) = revision {
+                let mut function = Arc::unwrap_or_clone(catalog.function(pulled.fn_id)?);
+                function.pin(revision, pulled.image_id);
+                catalog.commit_function(function, None).await?;
+            }
+            Ok(())
+        })
+        .await
     }
 
     /// The revisions that a trigger, a canary or a queued call names by number.
@@ -173,7 +180,7 @@ impl Catalog {
             }
             Some(id) => {
                 let update = self.plan_update(index, id, input.clone())?;
-                let found = self.look_up_for(&update).await;
+                let found = self.look_up_for(&update, &input).await;
                 update.finish(&input, &found)?
             }
         };
@@ -203,9 +210,13 @@ impl Catalog {
         function
     }
 
-    async fn look_up_for(&self, update: &Update) -> ImageLookup {
+    async fn look_up_for(&self, update: &Update, input: &FunctionInput) -> ImageLookup {
+        let pin = update.old_pin();
         match update.image_to_look_up() {
-            Some(image) => self.look_up_image(image, None).await,
+            Some(image) => {
+                self.look_up_again(image, None, pin, input.redeploys(pin))
+                    .await
+            }
             None => ImageLookup::Known(None),
         }
     }
@@ -283,7 +294,8 @@ impl Catalog {
             return Ok(None);
         }
         self.check_sandbox(latest.settings.sandbox)?;
-        (index.app(function.app_id)?.app).with_volumes_for(&latest.settings.volumes)
+        let node = self.0.store.shared().map(|it| it.node());
+        (index.app(function.app_id)?.app).with_volumes_for(&latest.settings.volumes, node)
     }
 
     fn check_sandbox(&self, sandbox: Sandbox) -> Result<(), Refusal> {

@@ -47,11 +47,36 @@ impl ImageLookup {
 }
 
 impl Catalog {
+    /// An image that it finds can be had by every node.
     pub async fn look_up_image(&self, image: &str, policy: Option<PullPolicy>) -> ImageLookup {
-        let found = self.0.agent.image_to_pin(image, policy.map(pull_policy));
+        let found = async {
+            let own = self.0.agent.image_to_pin(image, policy.map(pull_policy));
+            match (own.await?, &self.0.images) {
+                (Some(id), Some(shared)) => shared.share(image, &id).await.map(|_| Some(id)),
+                (None, Some(shared)) if policy != Some(PullPolicy::Always) => {
+                    shared.find(image).await
+                }
+                (own, _) => Ok(own),
+            }
+        };
         match found.await {
             Ok(id) => ImageLookup::Known(id),
             Err(cause) => ImageLookup::Unknown(cause.to_string()),
+        }
+    }
+
+    /// For an update of what has this `pin`. Each of several nodes has its own idea of what a name
+    /// stands for, so there only an update that `redeploys` may change the pin.
+    pub(super) async fn look_up_again(
+        &self,
+        image: &str,
+        policy: Option<PullPolicy>,
+        pin: Option<&str>,
+        redeploys: bool,
+    ) -> ImageLookup {
+        match pin.filter(|_| self.0.images.is_some() && !redeploys) {
+            Some(pin) => ImageLookup::Known(Some(pin.to_owned())),
+            None => self.look_up_image(image, policy).await,
         }
     }
 }

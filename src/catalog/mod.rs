@@ -4,7 +4,8 @@
 //! Writers take turns. Each checks its [`Change`] against the index, syncs it to the store, and only
 //! then takes the write lock, under which the index applies it and the reconciler follows. So a
 //! lookup never waits for the disk, and the very next call sees the change. Nothing waits for the
-//! engine during its turn.
+//! engine during its turn. With a shared database the turns are among all nodes, and each begins by
+//! applying what the others have changed.
 
 mod apps;
 mod change;
@@ -17,6 +18,7 @@ mod packages;
 mod reconciler;
 mod resolve;
 mod routes;
+mod shared_images;
 mod splits;
 pub mod tally;
 mod trials;
@@ -38,6 +40,7 @@ pub use self::{
     images::{ImageLookup, image_spec},
     reconciler::{PackageFollower, Target},
     resolve::{Mount, Route, RouteError},
+    shared_images::SharedImages,
     tally::{Tallied, Tally},
     triggers::TriggerFilter,
     volumes::VolumeUse,
@@ -65,6 +68,7 @@ struct Shared {
     store: Store,
     /// Only to ask about images. The reconciler tells it what to run.
     agent: Agent,
+    images: Option<Arc<SharedImages>>,
     max_timeout: Duration,
     allow_docker_sandbox: bool,
     current: RwLock<Current>,
@@ -102,6 +106,7 @@ impl Catalog {
         store: Store,
         agent: Agent,
         packages: Arc<dyn PackageFollower>,
+        images: Option<Arc<SharedImages>>,
         config: CatalogConfig,
     ) -> Result<Self> {
         let stored = store.definitions().load().await?;
@@ -117,6 +122,7 @@ impl Catalog {
                     reconciler,
                 }),
                 agent,
+                images,
                 turn: Arc::default(),
                 changes: watch::Sender::new(()),
             }
@@ -143,12 +149,29 @@ impl Catalog {
         F: Future<Output = Result<T>> + Send + 'static,
     {
         let turn = self.0.turn.clone().lock_owned().await;
+        let among_nodes = self.0.store.definitions().take_turn().await?;
+        self.apply_changes_of_others().await?;
         let writer = writer(self.clone());
         let task = tokio::spawn(async move {
-            let _turn = turn;
+            let _turn = (turn, among_nodes);
             writer.await
         });
         task.await?
+    }
+
+    /// Applies what other nodes have changed.
+    pub async fn catch_up(&self) -> Result<()> {
+        let _turn = self.0.turn.lock().await;
+        self.apply_changes_of_others().await
+    }
+
+    async fn apply_changes_of_others(&self) -> Result<()> {
+        let changes = self.0.store.definitions().changes_of_others().await?;
+        let changes = Change::of_others(changes, &self.index());
+        if !changes.is_empty() {
+            self.apply(changes);
+        }
+        Ok(())
     }
 
     /// Only for a writer in its turn.

@@ -64,10 +64,10 @@ impl Catalog {
         .await
     }
 
-    /// Does nothing if the package has been deleted.
+    /// Does nothing if the package has been deleted, or another node has built it.
     pub async fn record_build(&self, id: Id, build: Build) -> Result<()> {
         self.in_turn(async move |catalog| {
-            let Ok(mut package) = catalog.package(id) else {
+            let Some(mut package) = catalog.package(id).ok().filter(|it| it.awaits_build()) else {
                 return Ok(());
             };
             Arc::make_mut(&mut package).build = Some(build);

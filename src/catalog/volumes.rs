@@ -29,6 +29,12 @@ impl Catalog {
         Ok(described.collect())
     }
 
+    /// The node that has the app's volumes, and so runs its functions, unless that is this one.
+    pub fn other_node(&self, app_id: Id) -> Option<Id> {
+        let current = self.0.current.read();
+        (current.reconciler).other_node(&current.index.app(app_id).ok()?.app)
+    }
+
     /// Deletes a volume that nothing uses, once `removal` has removed its files. Meanwhile no
     /// revision can begin to use it, and if anything fails it stays listed. The caller must await
     /// this to its end.
@@ -38,7 +44,7 @@ impl Catalog {
         name: &str,
         removal: impl Future<Output = Result<()>>,
     ) -> Result<()> {
-        let (name, same_name) = (name.to_owned(), name.to_owned());
+        let (name, same_name, marked) = (name.to_owned(), name.to_owned(), name);
         self.in_turn(async move |catalog| {
             catalog.app(app_id)?.volume(&name)?;
             let users = users(&catalog.index(), app_id, &name);
@@ -49,20 +55,24 @@ impl Catalog {
         })
         .await?;
         let removed = removal.await;
-        self.in_turn(async move |catalog| {
-            let deleting = async {
-                removed?;
-                let mut app = App::clone(&*catalog.app(app_id)?);
-                app.volumes.remove(&same_name);
-                catalog.commit(Change::App(Arc::new(app))).await
-            };
-            let deleted = deleting.await;
-            if deleted.is_err() {
-                catalog.mark_removal(app_id, &same_name, false)?;
+        let deleting = self.in_turn(async move |catalog| {
+            removed?;
+            // Another node does not see the mark.
+            let users = users(&catalog.index(), app_id, &same_name);
+            if !users.is_empty() {
+                return Err(in_use(&same_name, &users).into());
             }
-            deleted
-        })
-        .await
+            let mut app = App::clone(&*catalog.app(app_id)?);
+            app.volumes.remove(&same_name);
+            catalog.commit(Change::App(Arc::new(app))).await
+        });
+        let deleted = deleting.await;
+        if deleted.is_err() {
+            // Among this node's writers alone, since the shared database may be what failed.
+            let _turn = self.0.turn.lock().await;
+            self.mark_removal(app_id, marked, false)?;
+        }
+        deleted
     }
 
     /// The mark is not stored, so after a crash the volume is listed and can be deleted again.

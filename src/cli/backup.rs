@@ -42,7 +42,12 @@ pub async fn run(server: Choice<'_>, args: Args, out: Output) -> Result<()> {
     }
     let flag = args.db_url.map(|url| format!("--db-url={url}").into());
     let settings = Settings::read(flag).unwrap_or_else(|error| error.exit());
-    let mut backup = Backup::begin(&settings.storage.db_url, &args.file)?;
+    ensure!(
+        settings.storage.postgres().is_none(),
+        "FN_DB_URL names PostgreSQL. Back it up with `pg_dump --schema fnserver`, and each volume \
+         with `fnserver volume export`"
+    );
+    let mut backup = Backup::begin(&settings.storage.file(), &args.file)?;
     let volumes = add_volumes(server, &mut backup, &settings, &args.file).await;
     let volumes = volumes.context("no backup was written, since it would lack the volumes")?;
     let installation = backup.installation();
@@ -54,7 +59,7 @@ pub async fn run(server: Choice<'_>, args: Args, out: Output) -> Result<()> {
     if !volumes.is_empty() {
         summary += &format!(", with the volumes {}", volumes.join(", "));
     }
-    let database = settings.storage.db_url.to_string_lossy();
+    let database = settings.storage.database_name();
     let host = nix::unistd::gethostname().unwrap_or_default();
     let host = host.to_string_lossy();
     summary += &format!(
@@ -129,7 +134,7 @@ enum Source {
 
 impl Source {
     async fn find(server: Choice<'_>, settings: &Settings, installation: Id) -> Result<Self> {
-        let database = settings.storage.db_url.canonicalize()?;
+        let database = settings.storage.file().canonicalize()?;
         let directory = database.parent().unwrap_or(&database);
         let lock = File::open(directory)?;
         match lock.try_lock() {

@@ -4,7 +4,7 @@ use clap::{Arg, ArgAction, Parser, Subcommand};
 
 use super::{
     audit, backup, calls, canary, config, dead_letter, deploy, environment, init, invoke, key,
-    logs, manage, notify, reload, run, secret, servers, token, volume,
+    logs, manage, migrate, notify, reload, run, secret, servers, token, volume,
 };
 
 pub const TOUR: &str = "\
@@ -239,6 +239,13 @@ pub enum Command {
         "fnserver backup --db-url sqlite3:///var/lib/fnserver/fn.db monday.tar",
     ))]
     Backup(backup::Args),
+
+    /// Move a stopped server's SQLite installation into the PostgreSQL database in FN_DB_URL.
+    #[command(after_help = examples!(
+        "FN_DB_URL=postgres://fn:PASSWORD@db.example.com/fn fnserver migrate",
+        "FN_DB_URL_FILE=/etc/fnserver/db-url fnserver migrate /var/lib/fnserver/fn.db",
+    ))]
+    Migrate(migrate::Args),
 
     /// Replace the server on this machine with this binary, and drop no call.
     #[command(after_help = examples!(

@@ -14,6 +14,7 @@ use crate::{
     model::Id,
     server,
     settings::{EngineKind, Settings},
+    store::Postgres,
 };
 
 const CGROUPS: &str = "/sys/fs/cgroup";
@@ -83,6 +84,15 @@ async fn examine(settings: &Settings, findings: &mut Findings) {
     findings.warn("settings", settings.warnings.clone());
     findings.add("permissions", Severity::Failed, data_directory(settings));
 
+    if let Some(url) = settings.storage.postgres() {
+        let found = Postgres::examine(url).await;
+        findings.add(
+            "database",
+            Severity::Failed,
+            found.with_context(|| url.to_string()),
+        );
+    }
+
     // An installation of its own, so that a running server's containers are left alone.
     let installation = Id::generate().to_string();
     if settings.engine.engine == EngineKind::Kubernetes {
@@ -123,13 +133,13 @@ async fn examine(settings: &Settings, findings: &mut Findings) {
 }
 
 fn data_directory(settings: &Settings) -> Result<String> {
-    let database = &settings.storage.db_url;
+    let database = &settings.storage.file();
     let existing = database.ancestors().filter(|path| path.exists());
     // The database and its directory if they exist, or else where they would be made.
     for path in existing.take(if database.exists() { 2 } else { 1 }) {
         if let Err(cause) = access(path, AccessFlags::W_OK) {
             bail!(
-                "cannot write to {}: {}. Run as its owner, or set FN_DB_URL=sqlite3://PATH",
+                "cannot write to {}: {}. Run as its owner, or set FN_DATA_DIR or FN_DB_URL=sqlite3://PATH",
                 path.display(),
                 cause.desc()
             );

@@ -20,6 +20,7 @@ mod key;
 mod local_server;
 mod logs;
 mod manage;
+mod migrate;
 mod names;
 mod notify;
 mod output;
@@ -161,6 +162,7 @@ async fn dispatch(command: Command, server: Choice<'_>, out: Output) -> Result<(
         Command::Server(action) => servers::run(server, action, out).await,
         Command::Doctor => doctor::run(server, out).await,
         Command::Backup(args) => backup::run(server, args, out).await,
+        Command::Migrate(args) => migrate::run(args, out).await,
         Command::Reload(args) => reload::run(args, out).await,
         Command::Completions { shell } => {
             // The generator panics if a write fails.

@@ -70,6 +70,7 @@ pub struct Events {
 struct Context {
     catalog: Catalog,
     invoker: Invoker,
+    store: Store,
     retry_delay: Duration,
     overlap: Overlap,
     draining: CancellationToken,
@@ -121,6 +122,7 @@ impl Events {
         let context = Context {
             catalog,
             invoker,
+            store,
             retry_delay: config.retry_delay,
             overlap,
             draining: CancellationToken::new(),
@@ -128,7 +130,7 @@ impl Events {
             tasks: TaskTracker::new(),
         };
         let events = Self {
-            queue: AsyncCalls::start(context.clone(), store, config.queue),
+            queue: AsyncCalls::start(context.clone(), config.queue),
             context,
             timers: TriggerTasks::default(),
             consumers: TriggerTasks::default(),
@@ -147,8 +149,13 @@ impl Events {
 
     /// `None` for an HTTP trigger.
     pub fn status(&self, trigger: &Trigger) -> Option<TriggerStatus> {
+        let is_elsewhere = self.context.catalog.other_node(trigger.app_id).is_some();
         Some(match &trigger.options {
             TriggerOptions::Http(_) => return None,
+            TriggerOptions::Nats(_) if is_elsewhere => TriggerStatus {
+                active: true,
+                ..TriggerStatus::default()
+            },
             TriggerOptions::Cron(cron) => {
                 let next = match self.fire_timers {
                     true => (cron.next_tick(trigger, Time::now())).map_err(|e| e.to_string()),
@@ -190,6 +197,8 @@ impl Events {
         for trigger in triggers {
             match &trigger.options {
                 TriggerOptions::Http(_) => {}
+                TriggerOptions::Cron(_) | TriggerOptions::Nats(_)
+                    if self.context.catalog.other_node(trigger.app_id).is_some() => {}
                 TriggerOptions::Cron(cron) => timers.push((trigger, cron)),
                 TriggerOptions::Nats(nats) => consumers.push((trigger, nats)),
                 TriggerOptions::Watch(watch) => watches.push((trigger, watch)),

@@ -9,6 +9,7 @@ mod functions;
 mod guard;
 mod keys;
 mod lambda;
+mod nodes;
 mod path;
 mod proxy;
 mod rate;
@@ -26,7 +27,7 @@ use futures_util::future::Either;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, request::Parts};
 
 use self::{enqueue::Pinned, path::Path};
-pub use self::{guard::Guard, proxy::TrustedProxies, upgrade::Tunnel};
+pub use self::{guard::Guard, nodes::OtherNodes, proxy::TrustedProxies, upgrade::Tunnel};
 use crate::{
     catalog::{Catalog, Mount, Route, RouteError},
     events::{AsyncCalls, Events},
@@ -98,6 +99,33 @@ impl Gateway {
         path.starts_with("/invoke/") || path.starts_with("/t/") || lambda::handles(path)
     }
 
+    /// The node that must run the call, unless this one can. Any node can queue one.
+    pub fn other_node(&self, head: &Parts, host: Option<&str>) -> Option<Id> {
+        let (catalog, path) = (&self.catalog, head.uri.path());
+        let of_trigger = |mount: Mount, source: &str| {
+            let route = catalog.resolve_http(mount, &head.method, source).ok();
+            route.filter(|it| !it.is_async)?.target.other_node()
+        };
+        let target = match (host, Path::parse(path)) {
+            (Some(host), _) => return of_trigger(Mount::Host(host), path),
+            (_, Some(Path::Trigger { app, source })) => {
+                return of_trigger(Mount::App(&app), source);
+            }
+            (_, None) => return self.other_node_for_lambda(head),
+            _ if matches!(invoke_type(&head.headers), Ok(CallKind::Async)) => return None,
+            (_, Some(Path::Id { id, revision })) => catalog.resolve_id(&id, revision),
+            (
+                _,
+                Some(Path::Name {
+                    app,
+                    function,
+                    revision,
+                }),
+            ) => catalog.resolve_name(&app, &function, revision),
+        };
+        target.ok()?.other_node()
+    }
+
     /// With a `host`, every path belongs to that name's triggers.
     pub fn handle(
         &self,
@@ -132,7 +160,10 @@ impl Gateway {
                 return Box::pin(stored).await.into_response();
             }
         };
-        let has_record = !matches!(answer, Err(InvokeError::CannotRecord(_)));
+        let has_record = !matches!(
+            answer,
+            Err(InvokeError::CannotRecord(_) | InvokeError::Elsewhere(_))
+        );
         let mut response = answer.map_err(HttpError::from).into_response();
         if has_record && let Ok(id) = HeaderValue::from_bytes(&id.to_text()) {
             response.headers_mut().insert(CALL_ID, id);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use agent::{
-    ReplyBody, Upgrade,
+    Upgrade,
     budget::{BUDGET, Charge},
 };
 use axum::{body::Body, response::Response};
@@ -21,7 +21,7 @@ const TUNNEL_BYTES: usize = 96 << 10;
 /// The function's end of a connection that has switched protocols.
 pub struct Tunnel {
     pub stream: DuplexStream,
-    _reply: ReplyBody,
+    _reply: Box<dyn Send>,
     _charge: Charge,
 }
 
@@ -62,11 +62,15 @@ fn asks_for_websocket(head: &Parts) -> bool {
         && lists(header::CONNECTION, "upgrade")
 }
 
-pub fn respond(reply: Response<ReplyBody>, stream: DuplexStream, charge: Charge) -> Response {
+pub fn respond(
+    reply: Response<impl Send + 'static>,
+    stream: DuplexStream,
+    charge: Charge,
+) -> Response {
     let (mut head, body) = reply.into_parts();
     let tunnel = Tunnel {
         stream,
-        _reply: body,
+        _reply: Box::new(body),
         _charge: charge,
     };
     let handover = Handover(Arc::new(Mutex::new(Some(tunnel))));

@@ -15,6 +15,7 @@ use utoipa::ToSchema;
 
 use crate::{
     access::Grant,
+    catalog::SharedImages,
     error::{Error, Result},
     model::{Refusal, check_image},
     spool::Spools,
@@ -48,6 +49,7 @@ pub enum BuildEvent {
 pub struct ImageService {
     builder: Arc<dyn ImageBuilder>,
     agent: Agent,
+    shared: Option<Arc<SharedImages>>,
     spools: Spools,
     config: ImagesConfig,
     permits: Arc<Semaphore>,
@@ -57,12 +59,14 @@ impl ImageService {
     pub fn new(
         builder: Arc<dyn ImageBuilder>,
         agent: Agent,
+        shared: Option<Arc<SharedImages>>,
         spools: Spools,
         config: ImagesConfig,
     ) -> Self {
         Self {
             builder,
             agent,
+            shared,
             spools,
             config,
             permits: Arc::new(Semaphore::new(config.max_concurrent)),
@@ -115,8 +119,18 @@ impl ImageService {
         let spool = self.spools.open(None).await?.receive(archive).await?;
         let (spool, ids) = spool.examine(saved::image_ids).await?;
         let (_, archive) = spool.into_stream()?;
-        let loaded = self.builder.load_image(name, Box::pin(archive), &ids).await;
-        Ok(loaded.map_err(engine_fault)?)
+        let loaded = self.builder.load_image(Some(name), Box::pin(archive), &ids);
+        let loaded = loaded.await.map_err(engine_fault)?;
+        self.share(name, &loaded.id).await.map_err(engine_fault)?;
+        Ok(loaded)
+    }
+
+    /// The deploy's next request may go to another node.
+    async fn share(&self, name: &str, id: &str) -> drivers::Result<()> {
+        match &self.shared {
+            Some(shared) => shared.share(name, id).await.map(drop),
+            None => Ok(()),
+        }
     }
 
     fn admit(&self, name: &str, grant: &Grant) -> Result<()> {
@@ -161,7 +175,10 @@ impl ImageService {
         let reservation = format!("build/{name}");
         let built = (self.agent).with_reservation(&reservation, memory_bytes, timeout, build);
         match built.await {
-            Ok(Ok(image)) => Ok(image.id),
+            Ok(Ok(image)) => match self.share(name, &image.id).await {
+                Ok(()) => Ok(image.id),
+                Err(cause) => Err(cause.to_string()),
+            },
             Ok(Err(cause)) if cause.to_string().ends_with("code: 137") => Err(format!(
                 "{cause}. It may need more memory than FN_BUILD_MEMORY_BYTES"
             )),

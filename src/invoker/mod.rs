@@ -53,6 +53,9 @@ pub enum InvokeError {
     /// The call was not made, and has no record.
     #[error("Calls are refused while their records cannot be written: {0}")]
     CannotRecord(StoreError),
+    /// The call was not made, and has no record.
+    #[error("The function runs where its app's volumes are, on the node {0}")]
+    Elsewhere(Id),
     /// The function did not get the request.
     #[error(transparent)]
     NotRun(CallError),
@@ -64,7 +67,7 @@ pub enum InvokeError {
 impl InvokeError {
     pub fn blame(&self) -> Blame {
         match self {
-            Self::CannotRecord(_) => Blame::Node,
+            Self::CannotRecord(_) | Self::Elsewhere(_) => Blame::Node,
             Self::NotRun(error) | Self::Failed(error) => error.blame(),
         }
     }
@@ -95,7 +98,10 @@ impl Invocation<Full<Bytes>> {
 
 impl Invoker {
     pub fn new(store: Store) -> Self {
-        let running = Arc::default();
+        let running = Arc::<RunningCalls>::default();
+        if let Some(shared) = store.shared() {
+            tokio::spawn(running.clone().cancel_when_asked(shared.cancellations()));
+        }
         Self { store, running }
     }
 
@@ -113,6 +119,9 @@ impl Invoker {
         &self,
         mut invocation: Invocation<impl CallBody>,
     ) -> Result<Response<ReplyBody>, InvokeError> {
+        if let Some(node) = invocation.target.other_node() {
+            return Err(InvokeError::Elsewhere(node));
+        }
         let recorder = Recorder::new(self, &mut invocation).map_err(InvokeError::CannotRecord)?;
         let has_own_origin = headers::has_own_origin(&invocation.intent);
         let call = agent::Call {

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, convert::Infallible, sync::Arc};
 
 use agent::{CallControl, SharedControl};
 use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::broadcast::{self, error::RecvError};
 
 use crate::{
     catalog::Catalog,
@@ -40,6 +41,18 @@ impl RunningCalls {
 
     pub fn get(&self, id: Id) -> Option<Arc<RunningCall>> {
         self.0.lock().get(&id).cloned()
+    }
+
+    /// For other nodes, which cannot reach these calls themselves.
+    pub(super) async fn cancel_when_asked(self: Arc<Self>, mut asked: broadcast::Receiver<Id>) {
+        loop {
+            match asked.recv().await {
+                Ok(id) => self.get(id).iter().for_each(|call| call.cancel()),
+                // Whoever asked goes on asking.
+                Err(RecvError::Lagged(_)) => {}
+                Err(RecvError::Closed) => return,
+            }
+        }
     }
 
     pub fn ids_and_triggers(&self) -> Vec<(Id, Option<Id>)> {

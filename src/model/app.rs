@@ -145,8 +145,18 @@ impl App {
         }
     }
 
-    /// The app with the volumes that `mounts` are the first to name, if there are any.
-    pub fn with_volumes_for(&self, mounts: &[Mount]) -> Result<Option<Self>, Refusal> {
+    /// The node that has its volumes, and so runs all its functions.
+    pub fn node(&self) -> Option<Id> {
+        self.volumes.values().next()?.node
+    }
+
+    /// The app with the volumes that `mounts` are the first to name, if there are any. An app's first
+    /// volume is on `node`.
+    pub fn with_volumes_for(
+        &self,
+        mounts: &[Mount],
+        node: Option<Id>,
+    ) -> Result<Option<Self>, Refusal> {
         let mut grown = None;
         for Mount { name, .. } in mounts {
             if self.volumes.contains_key(name) {
@@ -155,6 +165,7 @@ impl App {
             }
             let volume = Volume {
                 created_at: Time::now(),
+                node: self.node().or(node),
                 is_being_removed: false,
             };
             let volumes = &mut grown.get_or_insert_with(|| self.clone()).volumes;

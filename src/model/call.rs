@@ -94,6 +94,14 @@ impl Call {
             cpu_us: None,
         }
     }
+
+    /// What the record of a running call becomes once its server has died.
+    pub fn lost(mut self) -> Self {
+        self.status = CallStatus::Lost;
+        let cause = "the server stopped while the call was running";
+        self.error.get_or_insert_with(|| cause.into());
+        self
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

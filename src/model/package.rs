@@ -146,6 +146,15 @@ impl Package {
         matches!(self.build_state(), Some(BuildState::Pending))
     }
 
+    /// The source until it is built, then the output. A build that has failed needs neither.
+    pub fn needed_content(&self) -> Option<&Content> {
+        match self.build_state() {
+            Some(BuildState::Built(output)) => Some(output),
+            Some(BuildState::Failed(_)) => None,
+            Some(BuildState::Pending) | None => Some(&self.content),
+        }
+    }
+
     /// Whether this has, or will have, the files that `wanted` would have once ready.
     pub fn can_stand_for(&self, wanted: &Self) -> bool {
         self.content == wanted.content

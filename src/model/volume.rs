@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Refusal, Time, refusal::require, rule::Rule};
+use super::{Id, Refusal, Time, refusal::require, rule::Rule};
 
 pub(super) const MAX_VOLUMES_OF_APP: usize = 256;
 const MAX_MOUNTS: usize = 16;
@@ -18,6 +18,9 @@ const RESERVED_TREES: [&str; 5] = ["/proc", "/sys", "/dev", "/tmp/iofs", "/.fnse
 pub struct Volume {
     /// When a function first named it.
     pub created_at: Time,
+    /// The node that has its files, if there are several nodes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<Id>,
     /// The engine has been asked to remove it, and has not answered yet.
     #[serde(skip)]
     pub is_being_removed: bool,

@@ -12,6 +12,7 @@ use super::{Inventory, PackageError, cache::PackageFiles, inventory::HeldPackage
 use crate::{
     catalog::{Catalog, image_spec},
     model::{Build, BuildState, Builder, Id, Package},
+    store::Store,
 };
 
 /// The end of a build's output is kept, since that is where it says what went wrong.
@@ -29,6 +30,9 @@ pub struct Builds {
     inventory: Arc<Inventory>,
     /// A permit for each build that may run.
     permits: Semaphore,
+    store: Store,
+    /// Those that have a task, which may be waiting for another node to build them.
+    begun: Mutex<HashSet<Id>>,
     running: Mutex<HashSet<Id>>,
 }
 
@@ -41,12 +45,14 @@ struct BuildOutcome {
 struct Postponed(String);
 
 impl Builds {
-    pub fn new(catalog: Catalog, agent: Agent, inventory: Arc<Inventory>) -> Self {
+    pub fn new(catalog: Catalog, agent: Agent, inventory: Arc<Inventory>, store: Store) -> Self {
         Self {
             catalog,
             agent,
             permits: Semaphore::new(inventory.cache.config().max_concurrent_builds),
             inventory,
+            store,
+            begun: Mutex::default(),
             running: Mutex::default(),
         }
     }
@@ -55,35 +61,48 @@ impl Builds {
         self.running.lock().contains(&id)
     }
 
-    /// Returns once the outcome is stored, or the package is deleted.
+    /// Returns once the package needs no build, or at once if its build has been begun before.
     pub async fn run(&self, id: Id) {
-        let Some(mut watch) = self.inventory.watch(id) else {
+        let Some(watch) = (self.inventory.watch(id)).filter(|_| self.begun.lock().insert(id))
+        else {
             return;
         };
         let held = watch.borrow().clone();
-        let (Some(builder), Ok(source)) = (held.package.builder(), &held.files) else {
-            return;
-        };
-        let building = async {
-            if let Some(outcome) = self.outcome_of_twin(&held.package).await {
-                return Some(outcome);
-            }
-            let attempts = (|| self.attempt(id, builder, source)).retry(BACK_OFF);
-            let attempts = attempts.notify(|Postponed(cause), _| {
-                self.running.lock().remove(&id);
-                tracing::info!(package = %id, cause, "a build waits for the node");
-            });
-            attempts.await.ok()
-        };
-        let deleted = async { while watch.changed().await.is_ok() {} };
-        let outcome = tokio::select! {
-            outcome = building => outcome,
-            () = deleted => None,
-        };
-        if let Some(outcome) = outcome {
-            self.record(id, builder.clone(), outcome).await;
+        let lease = self.store.lease(format!("package/{id}"));
+        tokio::select! {
+            biased;
+            _ = HeldPackage::settled(watch) => {}
+            () = lease.hold(|| self.build(&held)) => {}
         }
         self.running.lock().remove(&id);
+        self.begun.lock().remove(&id);
+    }
+
+    async fn build(&self, held: &HeldPackage) {
+        let (id, Some(builder), Ok(source)) =
+            (held.package.id, held.package.builder(), &held.files)
+        else {
+            return;
+        };
+        // The lease's last holder may just have finished.
+        let _ = self.catalog.catch_up().await;
+        if !self.catalog.package(id).is_ok_and(|it| it.awaits_build()) {
+            return;
+        }
+        let outcome = match self.outcome_of_twin(&held.package).await {
+            Some(outcome) => Ok(outcome),
+            None => {
+                let attempts = (|| self.attempt(id, builder, source)).retry(BACK_OFF);
+                let attempts = attempts.notify(|Postponed(cause), _| {
+                    self.running.lock().remove(&id);
+                    tracing::info!(package = %id, cause, "a build waits for the node");
+                });
+                attempts.await
+            }
+        };
+        if let Ok(outcome) = outcome {
+            self.record(id, builder.clone(), outcome).await;
+        }
     }
 
     /// Waits for an earlier build of the same source by the same builder, in another environment.
@@ -174,8 +193,13 @@ impl Builds {
             state,
             log: Some(outcome.log),
         };
-        let attempts = (|| self.catalog.record_build(id, build.clone())).retry(BACK_OFF);
-        let attempts = attempts.notify(|error, _| {
+        let store = || async {
+            if let Ok(files) = &outcome.output {
+                files.share().await?;
+            }
+            self.catalog.record_build(id, build.clone()).await
+        };
+        let attempts = store.retry(BACK_OFF).notify(|error, _| {
             tracing::warn!(package = %id, %error, "cannot store a build's outcome");
         });
         // It is tried until it succeeds, and the output is held meanwhile.

@@ -20,9 +20,12 @@ use tokio::sync::Semaphore;
 use super::{
     PackageError, PackageLimits, PackagesConfig,
     archives::{Archives, ensure_directory, unless_missing},
-    blocking, formats, invalid,
+    blocking, formats, invalid, sharing,
 };
-use crate::model::{Content, Id};
+use crate::{
+    model::{Content, Id},
+    store::Postgres,
+};
 
 const MAX_CONCURRENT_UNPACKS: usize = 4;
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
@@ -46,6 +49,7 @@ pub struct FileCache(Arc<Shared>);
 struct Shared {
     config: PackagesConfig,
     archives: Box<dyn Archives>,
+    database: Option<Arc<Postgres>>,
     /// Held to store an archive, and from finding that nothing holds one until it is deleted.
     storing: Mutex<()>,
     /// Below the packages' directory.
@@ -59,11 +63,16 @@ pub struct PackageFiles {
     cache: FileCache,
     content: Content,
     unpacking: Mutex<()>,
+    fetching: tokio::sync::Mutex<()>,
 }
 
 impl FileCache {
     /// Blocks. The caller must have the data directory to itself.
-    pub fn open(config: PackagesConfig, archives: Box<dyn Archives>) -> io::Result<Self> {
+    pub fn open(
+        config: PackagesConfig,
+        archives: Box<dyn Archives>,
+        database: Option<Arc<Postgres>>,
+    ) -> io::Result<Self> {
         let boot = fs::read_to_string(BOOT_ID).unwrap_or_else(|_| Id::generate().to_string());
         let (root, trees) = (&config.directory, Path::new("unpacked").join(boot.trim()));
         for directory in [SCRATCH, "unpacked"] {
@@ -77,6 +86,7 @@ impl FileCache {
         Ok(Self(Arc::new(Shared {
             config,
             archives,
+            database,
             storing: Mutex::default(),
             trees,
             held: Mutex::default(),
@@ -102,6 +112,7 @@ impl FileCache {
                     cache: self.clone(),
                     content: content.clone(),
                     unpacking: Mutex::default(),
+                    fetching: Default::default(),
                 });
                 held.insert(content.clone(), Arc::downgrade(&files));
                 files
@@ -160,11 +171,15 @@ impl FileCache {
         let files = self.hold(content);
         let unpack = |into: &Path| files.unpack(file.as_file(), into, self.0.config.limits);
         files.sound_tree(unpack)?;
+        self.store(file, content)?;
+        Ok(files)
+    }
+
+    fn store(&self, file: NamedTempFile, content: &Content) -> io::Result<()> {
         // Synced before the lock is taken, so that a large archive holds up no other.
         file.as_file().sync_data()?;
         let _storing = self.0.storing.lock();
-        self.archives().put(&content.sha256, file)?;
-        Ok(files)
+        self.archives().put(&content.sha256, file)
     }
 
     fn held(&self) -> MutexGuard<'_, HashMap<Content, Weak<PackageFiles>>> {
@@ -202,6 +217,34 @@ impl PackageFiles {
         self.cache.archives().contains(&self.content.sha256)
     }
 
+    /// Lets other nodes have the archive, if there are any.
+    pub async fn share(&self) -> Result<(), PackageError> {
+        if let Some(database) = &self.cache.0.database
+            && !sharing::upload(self.cache.archives(), database, &self.content).await?
+        {
+            return Err(
+                io::Error::other("the archive was deleted as soon as it was stored").into(),
+            );
+        }
+        Ok(())
+    }
+
+    /// Gets the archive, if another node has shared it and this one lacks it.
+    pub async fn fetch(self: &Arc<Self>) -> Result<(), PackageError> {
+        let Some(database) = &self.cache.0.database else {
+            return Ok(());
+        };
+        let _alone = self.fetching.lock().await;
+        if self.is_stored() {
+            return Ok(());
+        }
+        let (this, file) = (self.clone(), self.cache.scratch_file()?);
+        if sharing::download(database, &self.content, file.reopen()?).await? {
+            blocking(move || Ok(this.cache.store(file, &this.content)?)).await?;
+        }
+        Ok(())
+    }
+
     /// The unpacked files, without a folder that merely wraps them.
     pub async fn directory(self: Arc<Self>, handler: &str) -> Result<PathBuf, PackageError> {
         let (tree, handler) = (self.whole_tree().await?, handler.to_owned());
@@ -209,6 +252,7 @@ impl PackageFiles {
     }
 
     pub async fn whole_tree(self: Arc<Self>) -> Result<PathBuf, PackageError> {
+        self.fetch().await?;
         blocking(move || {
             self.sound_tree(|into| {
                 let unpacked = self.unpack(&self.open_archive()?, into, NO_LIMITS);

@@ -22,6 +22,7 @@ use super::{
 use crate::{
     catalog::PackageFollower,
     model::{BuildState, Id, Package},
+    store::Postgres,
 };
 
 pub struct Inventory {
@@ -47,10 +48,10 @@ pub(super) struct HeldPackage {
 
 impl Inventory {
     /// Blocks. The caller must have the data directory to itself.
-    pub fn open(config: PackagesConfig) -> io::Result<Self> {
+    pub fn open(config: PackagesConfig, shared: Option<Arc<Postgres>>) -> io::Result<Self> {
         let archives = LocalArchives::open(config.directory.clone())?;
         Ok(Self {
-            cache: FileCache::open(config, Box::new(archives))?,
+            cache: FileCache::open(config, Box::new(archives), shared)?,
             entries: Mutex::default(),
             claims: Mutex::default(),
         })
@@ -69,6 +70,13 @@ impl Inventory {
             .collect();
         let is_stored = |held: &HeldPackage| held.files.as_ref().is_ok_and(|it| it.is_stored());
         Some(candidates.into_iter().find(is_stored)?.package)
+    }
+
+    /// The files of every package that has any.
+    pub(super) fn all_files(&self) -> Vec<Arc<PackageFiles>> {
+        let entries = self.entries.lock();
+        let files = entries.values().map(|it| it.held.borrow().files.clone());
+        files.flatten().collect()
     }
 
     /// Begins a package's grace period again.

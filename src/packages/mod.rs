@@ -11,6 +11,7 @@ mod intake;
 mod inventory;
 mod output;
 mod service;
+mod sharing;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -20,6 +21,7 @@ use std::{io, path::PathBuf, time::Duration};
 pub use self::{
     inventory::Inventory,
     service::{PackageService, PackageState},
+    sharing::share_archive,
 };
 use crate::{error::Error, model::Refusal};
 

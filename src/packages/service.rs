@@ -18,11 +18,13 @@ use crate::{
     descriptors::SHARES,
     error::{Error, Result},
     model::{Build, BuildState, Id, Package, PackageKind, PackageMetadata, Time},
+    store::Store,
 };
 
 const MAX_UNFINISHED_BUILDS: usize = 100;
 /// Unused packages are looked for this often, or once in each grace period if that is shorter.
 const COLLECTION_INTERVAL: Duration = Duration::from_secs(60);
+const FOLLOWING_PAUSE: Duration = Duration::from_millis(500);
 /// How long a package waits while the most are being received.
 const INTAKE_WAIT: Duration = Duration::from_secs(10);
 
@@ -50,9 +52,15 @@ struct Shared {
 impl PackageService {
     /// Resumes unfinished builds, and begins to collect. The catalog must have been loaded with
     /// this `inventory`.
-    pub async fn start(catalog: Catalog, agent: Agent, inventory: Arc<Inventory>) -> Self {
+    pub async fn start(
+        catalog: Catalog,
+        agent: Agent,
+        inventory: Arc<Inventory>,
+        store: Store,
+    ) -> Self {
+        let is_shared = store.shared().is_some();
         let service = Self(Arc::new(Shared {
-            builds: Builds::new(catalog.clone(), agent, inventory.clone()),
+            builds: Builds::new(catalog.clone(), agent, inventory.clone(), store),
             catalog,
             inventory,
             intakes: Semaphore::new((SHARES.packages / 2).max(1)),
@@ -61,13 +69,38 @@ impl PackageService {
         }));
         // Before any package can be deleted, since only a claim that is known can be released.
         service.tend_files(Inventory::update_claims).await;
-        let catalog = &service.0.catalog;
-        let unbuilt = catalog.packages(Package::awaits_build, None, usize::MAX);
-        for package in unbuilt.iter().rev() {
-            service.spawn(service.clone().build(package.id));
-        }
+        service.begin_builds();
         service.spawn(service.clone().collect());
+        if is_shared {
+            service.spawn(service.clone().follow_others());
+        }
         service
+    }
+
+    fn begin_builds(&self) {
+        let unbuilt = (self.0.catalog).packages(Package::awaits_build, None, usize::MAX);
+        for package in unbuilt.iter().rev() {
+            self.spawn(self.clone().build(package.id));
+        }
+    }
+
+    /// Stands by to build other nodes' packages, and fetches their archives before any call needs
+    /// them, since the database may be away by then. Never ends.
+    async fn follow_others(self) {
+        let mut changes = self.0.catalog.changes();
+        loop {
+            self.begin_builds();
+            self.tend_files(Inventory::update_claims).await;
+            for files in self.0.inventory.all_files() {
+                if let Err(error) = files.fetch().await {
+                    tracing::debug!(%error, "cannot fetch a package yet");
+                    changes.mark_changed();
+                }
+            }
+            // A burst of changes shares one pass.
+            tokio::time::sleep(FOLLOWING_PAUSE).await;
+            let _ = changes.changed().await;
+        }
     }
 
     /// Ends builds and collection, for when another server takes the files over.
@@ -147,6 +180,7 @@ impl PackageService {
         let service = self.clone();
         // In a task of its own, so that the files are held until the package holds them.
         let adding = tokio::spawn(async move {
+            received.files.share().await?;
             let state = service.add_unless_present(Arc::new(package)).await?;
             service.tend_files(Inventory::update_claims).await;
             match received.files.is_stored() {

@@ -32,20 +32,23 @@ struct Bench {
 impl Bench {
     fn new() -> Self {
         let home = TempDir::new().unwrap();
-        let inventory = Inventory::open(PackagesConfig {
-            directory: home.path().join("packages"),
-            limits: PackageLimits {
-                max_bytes: 50_000,
-                max_unpacked_bytes: 100_000,
-                max_files: 20,
+        let inventory = Inventory::open(
+            PackagesConfig {
+                directory: home.path().join("packages"),
+                limits: PackageLimits {
+                    max_bytes: 50_000,
+                    max_unpacked_bytes: 100_000,
+                    max_files: 20,
+                },
+                fetch_timeout: Duration::MAX,
+                grace_period: Duration::MAX,
+                build_timeout: Duration::MAX,
+                build_memory_bytes: 0,
+                build_disk_bytes: None,
+                max_concurrent_builds: 1,
             },
-            fetch_timeout: Duration::MAX,
-            grace_period: Duration::MAX,
-            build_timeout: Duration::MAX,
-            build_memory_bytes: 0,
-            build_disk_bytes: None,
-            max_concurrent_builds: 1,
-        });
+            None,
+        );
         let cache = inventory.unwrap().cache;
         Self { home, cache }
     }

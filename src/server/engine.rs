@@ -56,7 +56,7 @@ async fn docker(settings: &Settings, installation: &str) -> anyhow::Result<Conne
         version = %engine.version,
         cgroup = %engine.cgroup_version,
         %installation,
-        database = %settings.storage.db_url.display(),
+        database = %settings.storage.database_name(),
         "connected to Docker",
     );
     let iofs = sockets::locate(settings, &docker).await?;

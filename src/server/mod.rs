@@ -120,7 +120,13 @@ async fn serve(settings: &Settings, prepare: impl Prepare) -> anyhow::Result<()>
     let predecessor = Predecessor::await_handover(engine::check(settings)).await?;
     let overlap = (predecessor.as_ref()).map_or_else(Overlap::none, |it| it.overlap.clone());
     let old_node = predecessor.as_ref().map(|it| it.node.clone());
-    let starting = Parts::start(settings, old_node, &signals.stop);
+    let starting = Parts::start(
+        settings,
+        old_node,
+        address.port(),
+        tls.is_some(),
+        &signals.stop,
+    );
     let starting = signals.within_timeout("starting", starting);
     let Some(parts) = starting.await.transpose()?.flatten() else {
         tracing::info!("stopped while starting");
@@ -179,7 +185,7 @@ async fn serve(settings: &Settings, prepare: impl Prepare) -> anyhow::Result<()>
     let upkeep = signals.stop.child_token();
     if let Some(tls) = tls {
         // Only now, since a certificate authority proves a name by connecting to it.
-        let renewing = tls.keep_current(parts.catalog.clone());
+        let renewing = tls.keep_current(parts.catalog.clone(), parts.store.clone());
         tokio::spawn(upkeep.clone().run_until_cancelled_owned(renewing));
     }
     if let Some(predecessor) = predecessor {

@@ -9,7 +9,9 @@ use tokio_util::sync::CancellationToken;
 use super::{engine, reload::OldNode};
 use crate::{
     access::Access,
-    catalog::{Catalog, CatalogConfig},
+    catalog::{Catalog, CatalogConfig, SharedImages},
+    follower::Follower,
+    gateway::OtherNodes,
     images::ImageService,
     packages::{Inventory, PackageService},
     settings::Settings,
@@ -27,6 +29,9 @@ pub struct Parts {
     pub images: ImageService,
     pub volumes: VolumeService,
     pub watch: Arc<dyn drivers::Watch>,
+    /// These two are there if the database is shared.
+    pub follower: Option<Arc<Follower>>,
+    pub other_nodes: Option<Arc<OtherNodes>>,
 }
 
 impl Parts {
@@ -34,13 +39,23 @@ impl Parts {
     pub async fn start(
         settings: &Settings,
         old_node: Option<OldNode>,
+        port: u16,
+        is_tls: bool,
         stop: &CancellationToken,
     ) -> anyhow::Result<Option<Self>> {
-        let config = StoreConfig {
+        let mut config = StoreConfig {
             has_predecessor: old_node.is_some(),
-            ..settings.storage.store()
+            ..settings.store()
         };
-        let store = tokio::task::spawn_blocking(|| Store::open(config)).await??;
+        if let Some(postgres) = &mut config.postgres {
+            (postgres.port, postgres.is_tls) = (port, is_tls);
+            let unmoved = settings.storage.unshared_file();
+            if unmoved.exists() && !config.path.exists() {
+                let file = unmoved.display();
+                tracing::warn!(%file, "this database is not used: `fnserver migrate` moves it to PostgreSQL");
+            }
+        }
+        let store = Store::open(config).await?;
         let started = Self::start_agent(settings, old_node, &store, stop).await;
         if !matches!(started, Ok(Some(_))) {
             store.close().await;
@@ -84,9 +99,21 @@ impl Parts {
             };
             let packages = settings.packages.config(settings.storage.directory());
             let failure = format!("cannot open {}", packages.directory.display());
-            let inventory = tokio::task::spawn_blocking(|| Inventory::open(packages)).await?;
+            let shared = store.shared().cloned();
+            let shared_images = (shared.clone()).map(|it| SharedImages::new(it, engine.clone()));
+            if let Some(supply) = shared_images.clone() {
+                agent.take_images_from(supply);
+            }
+            let inventory =
+                tokio::task::spawn_blocking(|| Inventory::open(packages, shared)).await?;
             let inventory = Arc::new(inventory.context(failure)?);
-            let catalog = Catalog::load(store.clone(), agent.clone(), inventory.clone(), config);
+            let catalog = Catalog::load(
+                store.clone(),
+                agent.clone(),
+                inventory.clone(),
+                shared_images.clone(),
+                config,
+            );
             let catalog = catalog.await?;
             let spools = Spools::new(settings.storage.directory().to_owned());
             let (images, largest) = (
@@ -94,12 +121,28 @@ impl Parts {
                 settings.storage.max_volume_archive_bytes(),
             );
             let api_token = settings.access.api_token.as_deref();
+            let access = Access::load(store.clone(), catalog.clone(), api_token).await?;
+            let (shared, key) = (store.shared().cloned(), store.tokens().issuer_key().await?);
             Ok(Self {
-                access: Access::load(store.clone(), catalog.clone(), api_token).await?,
+                other_nodes: (shared.clone()).map(|it| Arc::new(OtherNodes::new(it, &key))),
+                follower: shared.map(|it| Follower::start(it, catalog.clone(), access.clone())),
+                access,
                 watch: engine.clone(),
-                images: ImageService::new(engine, agent.clone(), spools.clone(), images),
+                images: ImageService::new(
+                    engine,
+                    agent.clone(),
+                    shared_images,
+                    spools.clone(),
+                    images,
+                ),
                 volumes: VolumeService::new(catalog.clone(), agent.clone(), spools, largest),
-                packages: PackageService::start(catalog.clone(), agent.clone(), inventory).await,
+                packages: PackageService::start(
+                    catalog.clone(),
+                    agent.clone(),
+                    inventory,
+                    store.clone(),
+                )
+                .await,
                 catalog,
                 store: store.clone(),
                 agent: agent.clone(),

@@ -10,7 +10,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures_util::FutureExt;
-use http::{HeaderName, Request, StatusCode, header};
+use http::{HeaderName, Request, StatusCode, header, request::Parts};
 use http_body::Body as _;
 use tower::ServiceExt;
 
@@ -23,8 +23,10 @@ use super::{
 };
 use crate::{
     api::{BodyCharge, ClientAddress},
-    gateway::{Gateway, Peer, TrustedProxies},
+    catalog::Catalog,
+    gateway::{Gateway, OtherNodes, Peer, TrustedProxies},
     http_error::{HttpError, NotRun},
+    model::Id,
 };
 
 /// From a balancer that sends a call elsewhere when it sees a 503.
@@ -34,6 +36,8 @@ const ESCAPED_STATUS: HeaderName = HeaderName::from_static("fn-escaped-status");
 pub struct Routes {
     pub gateway: Gateway,
     pub api: Router,
+    pub catalog: Catalog,
+    pub other_nodes: Option<Arc<OtherNodes>>,
     pub auth: Auth,
     pub proxies: TrustedProxies,
     pub cors: Option<Cors>,
@@ -45,6 +49,9 @@ pub struct Routes {
 
 impl Routes {
     pub async fn respond(&self, mut request: Request<Body>, peer: Peer) -> Response {
+        let first_peer =
+            (self.other_nodes.as_ref()).and_then(|it| it.first_peer(request.headers_mut()));
+        let peer = first_peer.unwrap_or(peer);
         if let Err(refusal) = hosts::settle(&mut request) {
             return refusal.into_response();
         }
@@ -52,6 +59,16 @@ impl Routes {
             return redirect.respond(&request).into_response();
         }
         let host = self.hosts.of_trigger(request.headers());
+        if let Some(nodes) = self.other_nodes.as_ref().filter(|_| first_peer.is_none()) {
+            let (head, body) = request.into_parts();
+            let node = self.other_node(&head, host.as_deref());
+            request = Request::from_parts(head, body);
+            if let Some(node) = node {
+                return Box::pin(nodes.pass_on(node, request, peer))
+                    .await
+                    .into_response();
+            }
+        }
         // On its own host, an app decides which origins may call it.
         let cors = self.cors.as_ref().filter(|_| host.is_none());
         let origin = match cors.map(|cors| cors.decide(&request)) {
@@ -77,6 +94,17 @@ impl Routes {
             Ok(()) => or_500(self.gateway.handle_from(container, request, peer)).await,
             Err(refusal) => refusal.into_response(),
         }
+    }
+
+    /// The node that has the volumes which the request needs, unless that is this one.
+    fn other_node(&self, head: &Parts, host: Option<&str>) -> Option<Id> {
+        let path = head.uri.path();
+        if host.is_some() || Gateway::handles(path) {
+            return self.gateway.other_node(head, host);
+        }
+        let (app_id, _) = path.strip_prefix("/v2/apps/")?.split_once("/volumes/")?;
+        let is_abandoned = head.uri.query() == Some("abandon=true");
+        (self.catalog.other_node(app_id.parse().ok()?)).filter(|_| !is_abandoned)
     }
 
     fn check_length(&self, request: &Request<Body>) -> Result<(), HttpError> {

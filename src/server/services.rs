@@ -51,6 +51,8 @@ impl Services<'_> {
                 guard,
                 max_depth,
             ),
+            catalog: parts.catalog.clone(),
+            other_nodes: parts.other_nodes.clone(),
             api: api::router(api::Api {
                 access: parts.access.clone(),
                 audit: Audit::start(parts.store.clone(), access.audit()),
@@ -59,6 +61,7 @@ impl Services<'_> {
                 store: parts.store.clone(),
                 agent: parts.agent.clone(),
                 events: events.clone(),
+                follower: parts.follower.clone(),
                 invoker: invoker.clone(),
                 volumes: parts.volumes.clone(),
                 images: parts.images.clone(),

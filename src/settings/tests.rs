@@ -80,7 +80,7 @@ fn fns_formats_are_understood() {
     let docker = settings.docker(String::new(), String::new());
     assert_eq!(docker.prefork.reuse, NamespaceReuse::Never);
     assert_eq!(docker.networks, ["one", "two"]);
-    assert_eq!(settings.storage.db_url, Path::new("/app/data/fn.db"));
+    assert_eq!(settings.storage.file(), Path::new("/app/data/fn.db"));
     assert_eq!(settings.storage.call_retention.as_secs(), 7 * 24 * 3600);
     assert_eq!(settings.logging.log_level, tracing::Level::DEBUG);
     let origins = settings.access.api_cors_origins.unwrap();

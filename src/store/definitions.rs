@@ -14,6 +14,17 @@ use crate::model::{App, Environment, Function, Id, Package, Trigger};
 pub trait Definitions: Send + Sync {
     async fn load(&self) -> Result<DefinitionSet, StoreError>;
 
+    /// Waits until no other node is changing a definition or a token, and keeps it so meanwhile.
+    async fn take_turn(&self) -> Result<Turn, StoreError> {
+        Ok(None)
+    }
+
+    /// What has happened since this node last asked or loaded, other than by its own changes. Until
+    /// it has heard of all that, it can change nothing.
+    async fn changes_of_others(&self) -> Result<Changes, StoreError> {
+        Ok(Changes::default())
+    }
+
     async fn save_app(&self, app: Arc<App>) -> Result<(), StoreError>;
 
     /// Its functions, its triggers and its calls' records go with it, and so do the records of calls
@@ -46,6 +57,19 @@ pub trait Definitions: Send + Sync {
     async fn save_package(&self, package: Arc<Package>) -> Result<(), StoreError>;
 
     async fn delete_packages(&self, ids: Vec<Id>) -> Result<(), StoreError>;
+}
+
+/// Dropping it ends the turn.
+pub type Turn = Option<Box<dyn Send>>;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Changes {
+    pub saved: DefinitionSet,
+    pub deleted_apps: Vec<Id>,
+    pub deleted_functions: Vec<Id>,
+    pub deleted_triggers: Vec<Id>,
+    pub deleted_environments: Vec<String>,
+    pub deleted_packages: Vec<Id>,
 }
 
 #[derive(Debug, Default, PartialEq)]

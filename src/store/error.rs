@@ -24,6 +24,21 @@ pub enum StoreError {
          directory"
     )]
     Damaged(String),
+    #[error("the shared database is away, and nothing was changed: {0}")]
+    Away(String),
+    #[error(
+        "the shared database went away during a commit, which it may or may not have made: {0}"
+    )]
+    InDoubt(String),
+    #[error(
+        "another node made a change while this one was stalled, and nothing was changed: try again"
+    )]
+    Overtaken,
+    #[error(
+        "another node has changed the shared database's format or its secrets' key: restart this \
+         one with the same release and the same key"
+    )]
+    Outdated,
     #[error("too many writes are waiting for the database")]
     Overloaded,
     #[error("the database is closed")]
@@ -50,7 +65,16 @@ pub enum StoreError {
 impl StoreError {
     /// Whether the store is out of service, as opposed to failing at this one operation.
     pub fn is_unavailable(&self) -> bool {
-        self.is_lasting() || matches!(self, Self::Overloaded | Self::Closed | Self::Successor(_))
+        self.is_lasting()
+            || matches!(
+                self,
+                Self::Overloaded
+                    | Self::Closed
+                    | Self::Successor(_)
+                    | Self::Away(_)
+                    | Self::Overtaken
+                    | Self::Outdated
+            )
     }
 
     /// Whether the next write would probably fail too.

@@ -11,7 +11,10 @@ use crate::model::{Call, CallFilter, CallStatus, Id, SoughtText, Tally, Whose, W
 /// How long a list may look for its calls, so that every reply comes within a second.
 pub const SEARCH_TIME: Duration = Duration::from_millis(850);
 
-/// Every read sees every record whose [`Journal::record`] has returned. A record that cannot be
+/// Of all calls together. The oldest logs go first, and their records stay.
+pub(super) const MAX_LOG_BYTES: i64 = 1 << 30;
+
+/// Every read sees every record whose [`Journal::record`] has returned on this node. A record that cannot be
 /// read appears as a failed call whose error says why.
 #[async_trait]
 pub trait Journal: Send + Sync {

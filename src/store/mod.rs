@@ -2,14 +2,18 @@
 //! See `docs/storage.md`.
 
 mod access;
+mod adoption;
 mod definitions;
 mod error;
 mod journal;
 mod late;
 mod output;
+mod postgres;
 mod queue;
 mod secrets_key;
 mod sqlite;
+#[cfg(test)]
+mod tests;
 
 use std::{
     path::PathBuf,
@@ -19,11 +23,14 @@ use std::{
 
 pub use self::{
     access::{AuditFilter, AuditLog, IssuerKey, TokenHash, Tokens},
-    definitions::{DefinitionSet, Definitions},
+    definitions::{Changes, DefinitionSet, Definitions, Turn},
     error::{OpenError, StoreError},
     journal::{Cursor, Found, Journal},
     late::{LateOutcome, LateWrite, LateWrites, QueueChange},
     output::{OutputWriter, Outputs},
+    postgres::{
+        Lease, Move, Node, Postgres, PostgresConfig, PostgresUrl, Taken, image_blob, package_blob,
+    },
     queue::{AsyncFilter, Claim, Claimed, Queue, QueueError, Settlement, Trimmed},
     secrets_key::{SecretsKey, SecretsKeys},
     sqlite::{Backup, StoredVolume, backup},
@@ -31,10 +38,15 @@ pub use self::{
 use self::{output::Collector, sqlite::Sqlite};
 use crate::model::Id;
 
+/// In the data directory of a node that shares PostgreSQL.
+pub const NODE_FILE: &str = "node.db";
+
 #[derive(Clone, Debug)]
 pub struct StoreConfig {
     /// The database file. Its directory is created if need be.
     pub path: PathBuf,
+    /// With it, the file keeps only this node's records.
+    pub postgres: Option<PostgresConfig>,
     /// Whether calls' records, and accepted async calls, must survive a loss of power.
     pub sync_calls: bool,
     /// How long a call's record is kept after the call ends.
@@ -49,39 +61,81 @@ pub struct StoreConfig {
 #[derive(Clone)]
 pub struct Store {
     sqlite: Arc<Sqlite>,
+    shared: Option<Arc<Postgres>>,
+    /// One of those two.
+    database: Arc<dyn Database>,
     collector: Arc<Collector>,
 }
 
+trait Database: Definitions + Tokens + AuditLog + Queue + Journal + Outputs {}
+
+impl Database for Sqlite {}
+impl Database for Postgres {}
+
 impl Store {
-    /// Locks the data directory, then creates, upgrades or refuses the database. Blocks.
-    pub fn open(config: StoreConfig) -> Result<Self, OpenError> {
-        let sqlite = Arc::new(Sqlite::open(config)?);
-        let collector = Collector::new(sqlite.clone());
-        Ok(Self { sqlite, collector })
+    /// Locks the data directory, then creates, upgrades or refuses the database.
+    pub async fn open(config: StoreConfig) -> Result<Self, OpenError> {
+        let mut own = config.clone();
+        if own.postgres.is_some() {
+            own.secrets_keys = SecretsKeys::default();
+        }
+        let opening = tokio::task::spawn_blocking(|| Sqlite::open(own)).await;
+        let sqlite = Arc::new(opening.map_err(|cause| OpenError::failed(&config.path, cause))??);
+        let mut shared = None;
+        if let Some(postgres) = &config.postgres {
+            match Postgres::open(postgres.clone(), &config, sqlite.clone()).await {
+                Ok(opened) => shared = Some(opened),
+                Err(cause) => {
+                    sqlite.close().await;
+                    let url = postgres.url.to_string();
+                    return Err(OpenError::failed(url.as_ref(), format!("{cause:#}")));
+                }
+            }
+        }
+        let database: Arc<dyn Database> = match &shared {
+            Some(postgres) => postgres.clone(),
+            None => sqlite.clone(),
+        };
+        Ok(Self {
+            collector: Collector::new(database.clone()),
+            sqlite,
+            shared,
+            database,
+        })
     }
 
     pub fn definitions(&self) -> &dyn Definitions {
-        &*self.sqlite
+        &*self.database
     }
 
     pub fn tokens(&self) -> &dyn Tokens {
-        &*self.sqlite
+        &*self.database
     }
 
     pub fn audit(&self) -> &dyn AuditLog {
-        &*self.sqlite
+        &*self.database
     }
 
     pub fn queue(&self) -> &dyn Queue {
-        &*self.sqlite
+        &*self.database
     }
 
     pub fn journal(&self) -> &dyn Journal {
-        &*self.sqlite
+        &*self.database
     }
 
     pub fn outputs(&self) -> &dyn Outputs {
-        &*self.sqlite
+        &*self.database
+    }
+
+    /// The database that other nodes use too, if there is one.
+    pub fn shared(&self) -> Option<&Arc<Postgres>> {
+        self.shared.as_ref()
+    }
+
+    /// It is not held until it is taken.
+    pub fn lease(&self, name: String) -> Lease {
+        Lease::new(self.shared.clone(), name)
     }
 
     /// What it is given can be read from [`Self::outputs`] a moment later.
@@ -107,6 +161,7 @@ impl Store {
     /// Closes the store for another server to open. What calls go on to write comes out of the
     /// result, and each waits for its answer.
     pub async fn hand_over(&self) -> LateWrites {
+        self.shared.iter().for_each(|shared| shared.hand_over());
         let writes = self.sqlite.succession.begin().await;
         self.sqlite.close().await;
         writes
@@ -123,6 +178,9 @@ impl Store {
         match self.collector.flush().await {
             Ok(()) | Err(StoreError::Closed) => {}
             Err(cause) => tracing::warn!(%cause, "cannot store functions' last output"),
+        }
+        if let Some(shared) = &self.shared {
+            shared.close().await;
         }
         self.sqlite.close().await;
     }

@@ -66,12 +66,16 @@ pub trait Queue: Send + Sync {
     /// The functions that have had async calls, and have not been forgotten.
     async fn functions(&self) -> Result<Vec<Id>, StoreError>;
 
+    /// Those that may have a call which is due.
+    async fn functions_with_work(&self) -> Result<Vec<Id>, StoreError>;
+
     /// How many calls were queued or running at the last change.
     fn backlog(&self) -> u64;
 
     /// Interrupts the calls that the last run left running, gives each such attempt a `lost` record
     /// if it has none, and returns the calls. It must come before any claim, except after a reload:
     /// then it is for when the old server has gone, and marks that one's detached calls as lost too.
+    /// A shared queue may be asked at any time, and interrupts the calls of every run that has ended.
     async fn recover(&self, first_delay: Duration) -> Result<Vec<AsyncCall>, StoreError>;
 
     /// Removes all of a deleted function's calls.

@@ -8,6 +8,9 @@ use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundK
 /// Names the cipher, and cannot begin JSON.
 const PREFIX: &str = "chacha20-poly1305:";
 
+/// The owner of the text that proves a key, which is no definition's id.
+pub(super) const PROOF: &str = "proof";
+
 /// Cheap to clone.
 #[derive(Clone)]
 pub struct SecretsKey(Arc<LessSafeKey>);

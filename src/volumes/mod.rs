@@ -102,8 +102,24 @@ impl VolumeService {
         .await
     }
 
+    /// Like [`Self::delete`], but leaves the files of a volume that is on another node.
+    pub async fn abandon(&self, app_id: Id, name: &str) -> Result<()> {
+        if self.catalog.other_node(app_id).is_none() {
+            return self.delete(app_id, name).await;
+        }
+        let (catalog, name) = (self.catalog.clone(), name.to_owned());
+        tokio::spawn(async move { catalog.delete_volume(app_id, &name, async { Ok(()) }).await })
+            .await?
+    }
+
     fn check_exists(&self, app_id: Id, name: &str) -> Result<()> {
-        Ok(self.catalog.app(app_id)?.volume(name).map(drop)?)
+        self.catalog.app(app_id)?.volume(name)?;
+        match self.catalog.other_node(app_id) {
+            None => Ok(()),
+            Some(node) => Err(Error::Unavailable(
+                format!("The volume is on the node {node}").into(),
+            )),
+        }
     }
 
     /// Once begun, the work has a task of its own, so that a client who leaves cannot cut it short.

@@ -7,6 +7,7 @@ use std::{
     io,
     os::unix::fs::{FileTypeExt, MetadataExt},
     path::{Path, PathBuf},
+    sync::OnceLock,
     sync::{Arc, LazyLock},
     time::Duration,
 };
@@ -21,7 +22,7 @@ use tokio::time::timeout;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{Role, control, packages::Spares};
-use crate::{AgentError, Config, claims::Claims};
+use crate::{AgentError, Config, ImageSupply, claims::Claims};
 
 const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
 /// By its content, since the two servers of a reload share the directory.
@@ -46,6 +47,7 @@ pub struct Host {
     /// The volumes that are known to belong to the functions' user.
     pub volumes_given: Mutex<HashSet<VolumeId>>,
     pub spares: Spares,
+    pub image_supply: OnceLock<Arc<dyn ImageSupply>>,
     installing: Mutex<()>,
     /// Idle containers end when these FIFOs close. There is one more each time that one is deleted.
     lifelines: Mutex<Vec<File>>,
@@ -73,6 +75,7 @@ impl Host {
             claims,
             volumes_given: Mutex::default(),
             spares: Spares::default(),
+            image_supply: OnceLock::new(),
             installing: Mutex::default(),
             lifelines: Mutex::default(),
             config,

@@ -122,11 +122,40 @@ async fn find_pinned(
     if let Some(image) = inspect(id, host).await? {
         return Ok(image);
     }
+    let Some(supply) = host.image_supply.get() else {
+        return pull_pinned(reference, id, None, policy, host, pulling).await;
+    };
+    let (image, limit) = (reference.to_owned(), host.config.pull_timeout);
+    pulling(true);
+    let supplied = within(limit, supply.fetch(reference, id)).await;
+    pulling(false);
+    let supplied = supplied.map_err(|_| StartError::PullTimeout { image, limit })?;
+    if let Some(image) = inspect(id, host).await? {
+        return Ok(image);
+    }
+    // A registry may have it, even while other nodes cannot be asked.
+    let source = supplied.clone().ok().flatten();
+    let pulled = pull_pinned(reference, id, source, policy, host, pulling).await;
+    pulled.map_err(|cause| {
+        supplied
+            .err()
+            .map_or(cause, StartError::engine("fetch the image"))
+    })
+}
+
+async fn pull_pinned(
+    reference: &str,
+    id: &str,
+    source: Option<String>,
+    policy: PullPolicy,
+    host: &Host,
+    pulling: impl Fn(bool),
+) -> Result<Image, StartError> {
     let gone = || StartError::PinnedImageGone {
         image: reference.to_owned(),
         id: id.to_owned(),
     };
-    let pulled = match host.driver.pinned_source(reference, id) {
+    let pulled = match source.or_else(|| host.driver.pinned_source(reference, id)) {
         Some(source) => match pull(&source, policy, host, pulling).await {
             Err(
                 StartError::ImageMissing(_)

@@ -110,6 +110,7 @@ impl Docker {
             let exposed = config.exposed_ports.into_iter().flatten();
             Image {
                 id: image.id.unwrap_or_default(),
+                digests: image.repo_digests.unwrap_or_default(),
                 entrypoint_words: entrypoint.as_ref().map_or(0, Vec::len),
                 ports: exposed
                     .filter_map(|port| port.trim_end_matches("/tcp").parse().ok())
@@ -169,31 +170,38 @@ impl Docker {
             |name: &&str| Image::is_built_locally(name) || name.starts_with("localhost/fnserver/");
         image_names(dockerfile).filter(is_local)
     }
-
-    /// As `docker save` writes it. An image that is named by its id is saved with no names.
-    pub fn save_image(&self, id: &str) -> Result<ByteStream> {
-        let archive = self.client.export_image(api::path_safe("image id", id)?);
-        Ok(Box::pin(archive.map_err(io::Error::other)))
-    }
 }
 
 #[async_trait]
 impl ImageBuilder for Docker {
-    async fn load_image(&self, tag: &str, archive: ByteStream, ids: &[String]) -> Result<Image> {
-        let (repository, version) = tag.rsplit_once(':').unwrap_or((tag, "latest"));
+    async fn load_image(
+        &self,
+        tag: Option<&str>,
+        archive: ByteStream,
+        ids: &[String],
+    ) -> Result<Image> {
         self.load(archive).await?;
         for id in ids {
-            if self.local_image(id).await?.is_some() {
+            let Some(image) = self.local_image(id).await? else {
+                continue;
+            };
+            if let Some(tag) = tag {
+                let (repository, version) = tag.rsplit_once(':').unwrap_or((tag, "latest"));
                 let options = TagImageOptions {
                     repo: Some(repository.to_owned()),
                     tag: Some(version.to_owned()),
                 };
                 let request = self.client.tag_image(id, Some(options));
                 api::call("tag_image", api::QUERY_LIMIT, request).await?;
-                return self.existing_image(tag).await;
             }
+            return Ok(image);
         }
         Err(DriverError::Failed("the archive had no image".into()))
+    }
+
+    fn save_image(&self, id: &str) -> Result<ByteStream> {
+        let archive = self.client.export_image(api::path_safe("image id", id)?);
+        Ok(Box::pin(archive.map_err(io::Error::other)))
     }
 
     async fn build_image(

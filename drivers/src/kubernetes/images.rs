@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{
     Kubernetes,
     api::{items, text},
-    cri::AuthConfig,
+    cri::{self, AuthConfig},
 };
 use crate::{ByteStream, DriverError, Image, ImageBuilder, Images, PullFailure, Result};
 
@@ -26,7 +26,7 @@ const PULL_FAILURES: [(&str, PullFailure); 7] = [
 impl Images for Kubernetes {
     async fn inspect_image(&self, reference: &str) -> Result<Option<Image>> {
         match self.node.cri.image(reference).await? {
-            Some((id, about)) if about.is_object() => Ok(Some(describe(id, &about))),
+            Some((image, about)) if about.is_object() => Ok(Some(describe(image, &about))),
             Some(_) => Err(DriverError::Unsupported(
                 "the node's container runtime does not tell an image's entrypoint".into(),
             )),
@@ -87,7 +87,16 @@ impl ImageBuilder for Kubernetes {
         Err(no_builds())
     }
 
-    async fn load_image(&self, _tag: &str, _archive: ByteStream, _ids: &[String]) -> Result<Image> {
+    async fn load_image(
+        &self,
+        _tag: Option<&str>,
+        _archive: ByteStream,
+        _ids: &[String],
+    ) -> Result<Image> {
+        Err(no_builds())
+    }
+
+    fn save_image(&self, _id: &str) -> Result<ByteStream> {
         Err(no_builds())
     }
 }
@@ -107,7 +116,7 @@ fn pull_failure(message: String) -> DriverError {
 }
 
 /// `about` is an OCI image's configuration.
-fn describe(id: String, about: &Value) -> Image {
+fn describe(image: cri::Image, about: &Value) -> Image {
     let config = &about["config"];
     let words = |field: &str| Vec::from_iter(items(&config[field]).map(|it| text(it).to_owned()));
     let keys = |field: &str| {
@@ -120,7 +129,8 @@ fn describe(id: String, about: &Value) -> Image {
     let entrypoint = Some(words("Entrypoint")).filter(|words| *words != [""]);
     let entrypoint = entrypoint.unwrap_or_default();
     Image {
-        id,
+        id: image.id,
+        digests: image.repo_digests,
         entrypoint_words: entrypoint.len(),
         argv: [entrypoint, words("Cmd")].concat(),
         ports: (keys("ExposedPorts"))

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::extract::State;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{NOT_FOUND, record};
 use crate::{
@@ -19,6 +19,9 @@ use crate::{
 /// A call ends at once, so this is the wait for its record.
 const PATIENCE: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_millis(5);
+const PAUSE_AMONG_NODES: Duration = Duration::from_millis(100);
+/// A synchronous call on another node has no record yet, so only time tells that there is none.
+const SEARCH_AMONG_NODES: Duration = Duration::from_millis(1500);
 
 /// Cancel a call that is running or waiting
 ///
@@ -50,13 +53,27 @@ pub async fn cancel_call(
 
 /// Returns the id of the call's last record, once nothing more of it can run.
 async fn end(api: &Api, id: Id) -> Result<Id, Error> {
-    let queue = &api.events.queue;
+    let (queue, began) = (&api.events.queue, Instant::now());
     loop {
         // An async call can be between two of these states for a moment, and so is looked at again.
         let stored = queue.find(id).await?;
         let attempt = stored.as_ref().map_or(id, |call| call.attempt_id());
         let running = api.invoker.running().get(attempt);
-        match (running, stored.map(|call| call.state)) {
+        let state = stored.map(|call| call.state);
+        if let (Some(shared), None) = (api.store.shared(), &running)
+            && state != Some(AsyncState::Queued)
+        {
+            let has_ended = match api.store.journal().get(attempt).await? {
+                Some(record) => record.status != CallStatus::Running,
+                None => began.elapsed() > SEARCH_AMONG_NODES,
+            };
+            if state == Some(AsyncState::Running) || !has_ended {
+                shared.ask_to_cancel(attempt).await?;
+                sleep(PAUSE_AMONG_NODES).await;
+                continue;
+            }
+        }
+        match (running, state) {
             (Some(running), _) => running.cancel(),
             (None, Some(AsyncState::Queued)) => queue.cancel_if_queued(id).await?,
             (None, Some(AsyncState::Running)) => {}

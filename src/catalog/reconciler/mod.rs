@@ -21,7 +21,7 @@ use self::{
 };
 use super::{CatalogConfig, change::Affected, image_spec, index::Index};
 use crate::{
-    model::{Id, Package, Refusal, RevisionCode, Share},
+    model::{App, Id, Package, Refusal, RevisionCode, Share},
     store::Store,
 };
 
@@ -42,7 +42,7 @@ type Targets = BTreeMap<u32, OnceLock<Arc<Target>>>;
 
 pub struct Reconciler {
     agent: Agent,
-    /// Only to hand functions' output to.
+    /// Only to hand functions' output to, and to tell which node this is.
     store: Store,
     packages: Arc<dyn PackageFollower>,
     config: CatalogConfig,
@@ -144,6 +144,7 @@ impl Reconciler {
         let (basis, code) = self.basis(draft, fn_id, function.latest().number, role)?;
         let serving = stored.and_then(|slots| slots.last_key_value()?.1.get());
         Ok(match serving {
+            _ if basis.other_node.is_some() => Candidate::NeedsVolumes,
             Some(target) if !is_redeployed && basis.is_served_by(target, None) => {
                 Candidate::Serving(target.clone())
             }
@@ -170,6 +171,12 @@ impl Reconciler {
         let mut targets = slots.filter_map(OnceLock::get);
         let target = targets.find(|target| target.registration == pulled.registration)?;
         Some(target.revision)
+    }
+
+    /// The node that runs the app, unless this one does.
+    pub fn other_node(&self, app: &App) -> Option<Id> {
+        let own = self.store.shared()?.node();
+        app.node().filter(|&node| node != own)
     }
 
     pub fn pool_status(&self, environment: &str) -> Option<PoolStatus> {
@@ -267,6 +274,7 @@ impl Reconciler {
             }
         };
         let basis = Basis {
+            other_node: self.other_node(&app),
             app,
             function,
             revision,

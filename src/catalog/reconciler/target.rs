@@ -36,6 +36,7 @@ pub(super) struct Basis {
     /// The registration of its environment's pool.
     pub pool: Option<Id>,
     pub role: RevisionRole,
+    pub other_node: Option<Id>,
     pub tally: Arc<Tally>,
 }
 
@@ -52,6 +53,11 @@ pub(super) enum RevisionRole {
 impl Target {
     pub fn tally(&self) -> &Arc<Tally> {
         &self.basis.tally
+    }
+
+    /// The node that has its app's volumes, and so runs it, unless that is this one.
+    pub fn other_node(&self) -> Option<Id> {
+        self.basis.other_node
     }
 
     pub fn is_private(&self) -> bool {
@@ -121,6 +127,7 @@ impl Basis {
     fn kept_ready(&self) -> (u32, u32) {
         let settings = &self.revision.settings;
         match self.role {
+            _ if self.other_node.is_some() => (0, 0),
             RevisionRole::Latest => (settings.standby, settings.min_containers),
             RevisionRole::Pinned => (settings.standby, 0),
             RevisionRole::History => (0, 0),
@@ -158,6 +165,7 @@ impl Basis {
     pub fn can_reuse(&self, old: &Self) -> bool {
         let dropped_out = self.role == RevisionRole::History && old.role != RevisionRole::History;
         !dropped_out
+            && self.other_node == old.other_node
             && self.pool == old.pool
             && self.kept_ready() == old.kept_ready()
             && self.sleeps() == old.sleeps()
@@ -258,6 +266,7 @@ impl Tried {
 /// The agent has found the image of a target that had no image id.
 pub struct Pulled {
     pub fn_id: Id,
+    pub image: String,
     pub image_id: String,
     pub(super) registration: Id,
 }
@@ -267,6 +276,7 @@ pub type OnPulled = Arc<dyn Fn(Pulled) + Send + Sync>;
 
 pub(super) struct TargetObserver {
     fn_id: Id,
+    image: String,
     pub registration: Id,
     forwarder: Forwarder,
     output: OutputWriter,
@@ -280,6 +290,7 @@ impl TargetObserver {
         let syslog_url = app.syslog_url.as_deref();
         Self {
             fn_id,
+            image: basis.revision.code.image().unwrap_or_default().to_owned(),
             registration: Id::generate(),
             forwarder: Forwarder::new(syslog_url, app.id, fn_id, config.debug_user_logs),
             output: store.output_writer(fn_id, basis.revision.number),
@@ -302,6 +313,7 @@ impl Observer for TargetObserver {
         self.pulled.get_or_init(|| id.to_owned());
         (self.on_pulled)(Pulled {
             fn_id: self.fn_id,
+            image: self.image.clone(),
             image_id: id.to_owned(),
             registration: self.registration,
         });

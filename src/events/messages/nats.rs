@@ -168,7 +168,11 @@ impl Broker for Nats {
         if let Some(stream) = stream_of(&jetstream, &trigger.source).await? {
             let name = consumer_name(trigger);
             let deleted = jetstream.delete_consumer_from_stream(&name, stream).await;
-            deleted.map_err(|cause| anyhow!("cannot delete {name}: {cause}"))?;
+            // Another node may have been first.
+            let is_gone = |cause: &ConsumerError| matches!(cause.kind(), ConsumerErrorKind::JetStream(it) if it.error_code() == ErrorCode::CONSUMER_NOT_FOUND);
+            if let Some(cause) = deleted.err().filter(|cause| !is_gone(cause)) {
+                bail!("cannot delete {name}: {cause}");
+            }
         }
         Ok(())
     }

@@ -138,9 +138,11 @@ impl FunctionQueue {
             if self.wakeups.try_recv().is_ok() {
                 self.next_due = Some(Time(0));
             }
-            // Without a target nothing more is claimed: the function is gone, or the server is going.
+            // Without a target nothing more is claimed: the function is gone or is another node's,
+            // or the server is going.
             let latest = context.catalog.latest_target(self.fn_id).ok();
-            let latest = latest.filter(|_| !context.draining.is_cancelled());
+            let latest =
+                latest.filter(|it| it.other_node().is_none() && !context.draining.is_cancelled());
             let due = self.next_due.filter(|_| latest.is_some());
             let is_due = due.is_some_and(|due| due <= Time::now());
             let room = if is_due { self.window.room() } else { 0 };

@@ -17,7 +17,7 @@ use crate::{
     catalog::Target,
     error::{Error, Result},
     model::{Amount, AsyncCall, AsyncState, Id, Payload, QueueBounds, Retries, Time},
-    store::{AsyncFilter, Claim, Queue, QueueChange, QueueError, Store, StoreError},
+    store::{AsyncFilter, Claim, Queue, QueueChange, QueueError, StoreError},
 };
 
 #[derive(Clone, Debug)]
@@ -68,7 +68,6 @@ pub struct AsyncCalls(Arc<Shared>);
 
 struct Shared {
     context: Context,
-    store: Store,
     config: QueueConfig,
     /// Wakes the task of each function that has calls.
     functions: Mutex<HashMap<Id, mpsc::Sender<()>>>,
@@ -80,11 +79,10 @@ struct Shared {
 }
 
 impl AsyncCalls {
-    pub(super) fn start(context: Context, store: Store, config: QueueConfig) -> Self {
+    pub(super) fn start(context: Context, config: QueueConfig) -> Self {
         metrics::describe_gauge!("fn_async_backlog", "Async calls that are queued or running");
         let queue = Self(Arc::new(Shared {
             context,
-            store,
             config,
             functions: Mutex::default(),
             recovered: CancellationToken::new(),
@@ -239,7 +237,7 @@ impl AsyncCalls {
     }
 
     fn stored(&self) -> &dyn Queue {
-        self.0.store.queue()
+        self.0.context.store.queue()
     }
 
     fn bounds(&self) -> QueueBounds {

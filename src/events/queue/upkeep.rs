@@ -13,6 +13,7 @@ use crate::{
 
 /// The least time between sweeps, however many calls end.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 
 impl AsyncCalls {
     pub(super) async fn run_upkeep(self) {
@@ -32,8 +33,19 @@ impl AsyncCalls {
             self.0.recovered.cancel();
             self.sweep_when_needed().await;
         };
+        let work = async { tokio::join!(work, self.look_for_work_of_others()) };
         draining.run_until_cancelled(work).await;
         self.0.recovered.cancel();
+    }
+
+    /// Calls that other nodes have queued, or were running when they died, wake nothing here.
+    async fn look_for_work_of_others(&self) {
+        while self.0.context.store.shared().is_some() {
+            sleep(LOOK_INTERVAL).await;
+            if let Err(cause) = self.recover().await {
+                warn_of(&cause, "cannot look for other nodes' async calls");
+            }
+        }
     }
 
     async fn recover(&self) -> Result<(), StoreError> {
@@ -41,13 +53,13 @@ impl AsyncCalls {
         self.report_backlog();
         self.count_dead_letters(&calls);
         if let calls @ 1.. = calls.len() {
-            tracing::warn!(calls, "the last run left async calls unfinished");
+            tracing::warn!(calls, "a server that has gone left async calls unfinished");
         }
         self.wake_all().await
     }
 
     async fn wake_all(&self) -> Result<(), StoreError> {
-        for fn_id in self.stored().functions().await? {
+        for fn_id in self.stored().functions_with_work().await? {
             self.wake(fn_id);
         }
         Ok(())

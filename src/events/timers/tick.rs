@@ -20,6 +20,7 @@ use crate::{
         headers::{self, SCHEDULED_TIME, TRIGGER_NAME},
     },
     model::{Id, Payload, Time},
+    store::Taken,
 };
 
 pub struct Tick {
@@ -32,6 +33,21 @@ impl Tick {
     pub async fn run(self, context: Context, queue: AsyncCalls, status: SharedStatus) {
         let (trigger, id) = (&self.trigger, Id::generate());
         let mut holdup = Holdup::new(trigger.id, &status);
+        // Every node comes to every tick, and the first has it.
+        let lease = context.store.lease(format!("trigger/{}", trigger.id));
+        loop {
+            let cause = match lease.take(self.due.0).await {
+                Ok(Taken::Yes) => break,
+                Ok(Taken::Passed) => return,
+                Ok(Taken::Held) => return self.skip(&status),
+                Err(cause) => cause.to_string(),
+            };
+            holdup.show(format!("a tick waits: {cause}"));
+            if !context.pause(&trigger.common).await {
+                return self.drop_for(&cause);
+            }
+        }
+        holdup = Holdup::new(trigger.id, &status);
         loop {
             let target = match context.catalog.trigger_target(trigger) {
                 Ok(target) => target,
@@ -59,8 +75,11 @@ impl Tick {
             if context.pause(&trigger.common).await {
                 continue;
             }
-            // The new server fires only later ticks.
-            if !context.handed_over.is_cancelled() || queue.submit(submission).await.is_err() {
+            // A new server, like another node, fires only later ticks.
+            let is_shared = context.draining.is_cancelled() && context.store.shared().is_some();
+            if !(is_shared || context.handed_over.is_cancelled())
+                || queue.submit(submission).await.is_err()
+            {
                 self.drop_for(&cause);
             }
             return;

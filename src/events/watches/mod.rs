@@ -83,13 +83,32 @@ pub async fn run(
     mut definition: Definition<WatchOptions>,
     status: SharedStatus,
 ) {
-    let mut watcher = Watcher {
-        context,
-        queue,
-        engine,
-        status,
-        position: None,
+    let watch = |definition| {
+        let watcher = Watcher {
+            context: context.clone(),
+            queue: queue.clone(),
+            engine: engine.clone(),
+            status: status.clone(),
+            position: None,
+        };
+        follow_definition(watcher, definition)
     };
+    if !engine.is_shared() {
+        return watch(definition).await;
+    }
+    // Every node would hear the same events, so one listens and the others stand by.
+    status.lock().active = true;
+    let lease = context
+        .store
+        .lease(format!("trigger/{}", definition.borrow().id));
+    let current = definition.clone();
+    tokio::select! {
+        () = lease.hold(|| watch(current.clone())) => {}
+        () = async { while definition.changed().await.is_ok() {} } => {}
+    }
+}
+
+async fn follow_definition(mut watcher: Watcher, mut definition: Definition<WatchOptions>) {
     let mut trigger = definition.borrow_and_update().clone();
     loop {
         tokio::select! {

@@ -60,6 +60,12 @@ impl Gateway {
         response
     }
 
+    pub(super) fn other_node_for_lambda(&self, head: &Parts) -> Option<Id> {
+        let wanted = Wanted::of(head).ok();
+        let wanted = wanted.filter(|it| it.invocation_type == InvocationType::RequestResponse)?;
+        self.find_for_lambda(&wanted, None).ok()?.other_node()
+    }
+
     async fn answer_as_lambda(
         &self,
         request: Request<Body>,

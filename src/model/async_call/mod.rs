@@ -6,7 +6,7 @@ mod progress;
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -123,6 +123,30 @@ impl AsyncCall {
 }
 
 impl Payload {
+    /// The headers as they are stored: a line of `name:value` for each.
+    pub fn header_lines(&self) -> Vec<u8> {
+        let mut lines = Vec::new();
+        for (name, value) in &self.headers {
+            for part in [name.as_str().as_bytes(), b":", value.as_bytes(), b"\n"] {
+                lines.extend_from_slice(part);
+            }
+        }
+        lines
+    }
+
+    pub fn from_lines(lines: &[u8], body: Bytes) -> Self {
+        let header = |line: &[u8]| {
+            let colon = line.iter().position(|&byte| byte == b':')?;
+            let name = HeaderName::from_bytes(&line[..colon]).ok()?;
+            Some((name, HeaderValue::from_bytes(&line[colon + 1..]).ok()?))
+        };
+        let headers = lines
+            .split(|&byte| byte == b'\n')
+            .filter_map(header)
+            .collect();
+        Self { headers, body }
+    }
+
     pub fn size(&self) -> u64 {
         let lines = self.headers.iter();
         let lines = lines.map(|(name, value)| name.as_str().len() + value.len() + 2);

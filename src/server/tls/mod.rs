@@ -9,11 +9,11 @@ mod stored;
 use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, bail};
-use rustls::{ServerConfig, crypto::CryptoProvider};
+use rustls::ServerConfig;
 use tokio_rustls::TlsAcceptor;
 
 use self::{acme::Acme, files::Files, names::Names};
-use crate::{catalog::Catalog, settings::Settings};
+use crate::{catalog::Catalog, settings::Settings, store::Store, tls_client::provider};
 
 pub const ALPN_HTTP2: &[u8] = b"h2";
 /// What a certificate authority asks for when it checks a name (RFC 8737).
@@ -23,14 +23,6 @@ pub const ALPN_ACME: &[u8] = b"acme-tls/1";
 pub fn install_provider() {
     // An error means that one is installed already.
     let _ = provider().install_default();
-}
-
-#[expect(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but is far quicker to build than aws-lc"
-)]
-fn provider() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
 }
 
 pub struct Https {
@@ -98,10 +90,10 @@ impl Https {
     }
 
     /// Never ends.
-    pub async fn keep_current(self, catalog: Catalog) {
+    pub async fn keep_current(self, catalog: Catalog, store: Store) {
         let renewing = async {
             if let Some(acme) = self.acme {
-                acme.keep_current(catalog).await;
+                acme.keep_current(catalog, store).await;
             }
         };
         tokio::join!(self.files.keep_current(self.names), renewing);

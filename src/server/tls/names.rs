@@ -24,6 +24,8 @@ struct Served {
     default: Option<Arc<Certificate>>,
     /// The name that a certificate authority is checking, and the proof that it expects.
     challenge: Option<(String, Arc<CertifiedKey>)>,
+    /// The proofs for the orders of all nodes, by name.
+    shared_proofs: HashMap<String, Arc<CertifiedKey>>,
 }
 
 /// Withdraws the proof when dropped.
@@ -49,6 +51,10 @@ impl Names {
 
     pub fn set_issued(&self, issued: HashMap<String, Arc<Certificate>>) {
         self.0.write().issued = issued;
+    }
+
+    pub fn set_shared_proofs(&self, proofs: HashMap<String, Arc<CertifiedKey>>) {
+        self.0.write().shared_proofs = proofs;
     }
 
     /// Whether one of the operator's own certificates is good for the name.
@@ -95,8 +101,8 @@ impl ResolvesServerCert for Names {
             .trim_end_matches('.');
         let served = self.0.read();
         if hello.alpn().is_some_and(|offered| offered.eq([ALPN_ACME])) {
-            let (checked, proof) = served.challenge.as_ref()?;
-            return (checked == name).then(|| proof.clone());
+            let own = served.challenge.as_ref().filter(|it| it.0 == name);
+            return (own.map(|it| &it.1).or(served.shared_proofs.get(name))).cloned();
         }
         Some(served.choose(name, Timestamp::now())?.key.clone())
     }

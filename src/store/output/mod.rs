@@ -15,6 +15,24 @@ use crate::model::{Id, OutputPiece, Time};
 /// How long output gathers before it is stored.
 const GATHERING: Duration = Duration::from_millis(250);
 
+/// About what a row takes besides its text, so that the bounds also hold for tiny pieces.
+pub(super) const ROW_BYTES: usize = 128;
+
+/// In bytes.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    pub each_function: i64,
+    pub all: i64,
+}
+
+pub(super) const BOUNDS: Bounds = Bounds {
+    each_function: 1 << 20,
+    all: 256 << 20,
+};
+
+/// What a follower is told of a gap.
+pub(super) const REMOVED: &str = "older output has been removed";
+
 #[async_trait]
 pub trait Outputs: Send + Sync {
     /// Adds pieces to each function's output, and removes the oldest that are then over a bound.

@@ -15,13 +15,15 @@ pub fn id(
     db: &Connection,
     directory: &Directory,
     is_from_backup: bool,
+    is_node: bool,
 ) -> Result<Result<Id, OpenError>> {
     let select = format!("SELECT id, CAST(directory AS BLOB) FROM installation WHERE {HAS_ID}");
     let stored = db.query_row(&select, [], |row| {
         let identity = String::from_utf8_lossy(&row.get::<_, Vec<u8>>(1)?).into_owned();
         Ok((row.get(0)?, identity))
     });
-    let has_volumes = has_volumes(db)?;
+    // Only the shared database knows whether a node has any.
+    let has_volumes = is_node || has_volumes(db)?;
     let id = match stored.optional()? {
         _ if is_from_backup && has_volumes => Id::generate(),
         Some((id, identity)) if identity == directory.identity() => return Ok(Ok(id)),

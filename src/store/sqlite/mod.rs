@@ -66,6 +66,8 @@ enum Durability {
 /// The open database. Dropping it closes it in the background.
 pub struct Sqlite {
     pub installation_id: Id,
+    /// It holds only the records of one node of several.
+    is_node: bool,
     /// For calls' records, and for async calls as they are accepted.
     call_durability: Durability,
     secrets_key: Option<SecretsKey>,
@@ -103,8 +105,7 @@ impl Sqlite {
             .map_err(|cause| OpenError::failed(&path, cause))?;
 
         let db = writer::connect(&path).map_err(failed)?;
-        let (installation_id, journal, start) =
-            prepare(&db, &directory, is_from_backup, config.has_predecessor)?;
+        let (installation_id, journal, start) = prepare(&db, &directory, is_from_backup, &config)?;
         let running = || {
             let detached = journal::running(&db)?.into_iter().map(|call| call.id);
             let queued = queue::running(&db)?.into_iter().map(|call| call.id);
@@ -140,6 +141,7 @@ impl Sqlite {
 
         Ok(Self {
             installation_id,
+            is_node: config.postgres.is_some(),
             call_durability: match config.sync_calls {
                 true => Durability::Synced,
                 false => Durability::Buffered,
@@ -162,6 +164,12 @@ impl Sqlite {
         }
         self.writer.check()?;
         self.write(Durability::Buffered, 0, |_| Ok(())).await
+    }
+
+    /// From the next opening on.
+    pub async fn take_installation_id(&self, id: Id) -> Result<(), StoreError> {
+        self.define(move |db| db.execute("UPDATE installation SET id = ?", [id]).map(drop))
+            .await
     }
 
     pub fn inherit(&self, call: Id) {
@@ -229,14 +237,17 @@ fn prepare(
     db: &Connection,
     directory: &Directory,
     is_from_backup: bool,
-    has_predecessor: bool,
+    config: &StoreConfig,
 ) -> Result<(Id, WriteState, u64), OpenError> {
     let path = directory.database();
     let failed = |cause: rusqlite::Error| OpenError::failed(path, StoreError::from(cause));
     db.execute_batch("BEGIN IMMEDIATE").map_err(failed)?;
     schema::migrate(db).map_err(failed)?;
-    let installation_id = installation::id(db, directory, is_from_backup).map_err(failed)??;
+    let is_node = config.postgres.is_some();
+    let installation_id =
+        installation::id(db, directory, is_from_backup, is_node).map_err(failed)??;
     let mut state = WriteState::read(db).map_err(failed)?;
+    state.takes_any_app = is_node;
     let transaction = &mut Transaction {
         db,
         journal: &mut state,
@@ -246,7 +257,7 @@ fn prepare(
     let left = journal::open_left(path).map_err(|cause| OpenError::failed(&journal, cause))?;
     let start = journal::replay(transaction, left.as_ref())
         .map_err(|cause| OpenError::failed(&journal, cause))?;
-    if !has_predecessor {
+    if !config.has_predecessor {
         journal::recover(transaction, |_| true).map_err(failed)?;
     }
     db.execute_batch("COMMIT").map_err(failed)?;

@@ -11,6 +11,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::{Connection, ErrorCode, OpenFlags, Result, config::DbConfig};
 
 use super::{OpenError, directory::with_suffix, journal::ring};
+use crate::store::adoption;
 
 /// "fnsv", in the header field that SQLite keeps for the purpose.
 pub const APPLICATION_ID: i32 = 0x666e_7376;
@@ -18,8 +19,6 @@ pub const APPLICATION_ID: i32 = 0x666e_7376;
 /// A commit copies each page that it touched to the WAL. Half of SQLite's default takes the same
 /// CPU time and writes about 40% less; a quarter would not fit a record with a long error.
 pub const PAGE_BYTES: u32 = 2048;
-
-const FNS_TABLES: [&str; 3] = ["apps", "fns", "schema_migrations"];
 
 /// Entry N takes a database from format N to N + 1. A released entry never changes.
 const MIGRATIONS: &[&[&str]] = &[
@@ -89,7 +88,7 @@ pub fn inspect(path: &Path) -> Result<Contents, OpenError> {
         }),
         Ok((0, 0, names)) if names.is_empty() => Ok(Contents::Nothing),
         Ok((0, 0, names))
-            if FNS_TABLES
+            if adoption::MARKS
                 .iter()
                 .all(|table| names.iter().any(|name| name == table)) =>
         {

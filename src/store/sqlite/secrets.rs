@@ -5,10 +5,7 @@ use std::path::Path;
 use rusqlite::{Connection, OptionalExtension, Result};
 
 use super::{OpenError, StoreError, schema};
-use crate::store::secrets_key::{SecretsKey, SecretsKeys, plain, stored};
-
-/// The owner of the row that proves a key, which is no definition's id.
-const PROOF: &str = "proof";
+use crate::store::secrets_key::{PROOF, SecretsKey, SecretsKeys, plain, stored};
 
 /// The key that the secrets are encrypted with now, if any. It changes no byte of any file.
 pub fn key_in_use<'a>(

@@ -14,6 +14,7 @@ mod api;
 mod builder;
 mod docker;
 mod fixtures;
+mod postgres;
 mod probes;
 mod proxy;
 mod request;
@@ -26,6 +27,7 @@ pub use docker::{
     ImageHolds, TempImage, docker, docker_blocking, docker_socket, inspect, try_docker,
 };
 pub use fixtures::{free_port, image, repository, test_image, tool, unique, zip_of};
+pub use postgres::{PostgresServer, postgres_script};
 pub use probes::Probes;
 pub use proxy::DockerProxy;
 pub use request::{HeldCall, Reply, Request, client};

@@ -34,6 +34,8 @@ pub struct ImageStatusResponse {
 pub struct Image {
     #[prost(string, tag = "1")]
     pub id: String,
+    #[prost(string, repeated, tag = "3")]
+    pub repo_digests: Vec<String>,
 }
 
 #[derive(Message)]

@@ -9,7 +9,7 @@ use prost::Message;
 use serde_json::Value;
 use tokio::time::timeout;
 
-pub(super) use self::messages::{AuthConfig, ContainerStatus, EXITED, RUNNING};
+pub(super) use self::messages::{AuthConfig, ContainerStatus, EXITED, Image, RUNNING};
 use self::{
     grpc::{Channel, Failure},
     messages::*,
@@ -31,15 +31,15 @@ impl Cri {
             .map(drop)
     }
 
-    /// The image's id, and its OCI configuration.
-    pub async fn image(&self, reference: &str) -> Result<Option<(String, Value)>> {
+    /// The image, and its OCI configuration.
+    pub async fn image(&self, reference: &str) -> Result<Option<(Image, Value)>> {
         let request = ImageStatusRequest {
             image: image_spec(reference),
             verbose: true,
         };
         let reply = self.call("ImageService/ImageStatus", request).await?;
         let ImageStatusResponse { image, info } = reply.unwrap_or_default();
-        Ok(image.map(|image| (image.id, detail(&info, "/imageSpec"))))
+        Ok(image.map(|image| (image, detail(&info, "/imageSpec"))))
     }
 
     /// Has no deadline. The inner error is the runtime's reason for a pull that failed.

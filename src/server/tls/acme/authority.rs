@@ -17,6 +17,7 @@ use rustls::{pki_types::PrivateKeyDer, sign::CertifiedKey};
 use tokio::task::spawn_blocking;
 use url::Url;
 
+use super::shared::SharedCertificates;
 use crate::{
     server::tls::{names::Names, provider, stored::write_private},
     settings::Tls,
@@ -52,7 +53,12 @@ impl Authority {
     }
 
     /// Returns a new key and its chain, as PEM.
-    pub async fn order(&self, host: &str, names: &Names) -> anyhow::Result<String> {
+    pub async fn order(
+        &self,
+        host: &str,
+        names: &Names,
+        shared: Option<&SharedCertificates>,
+    ) -> anyhow::Result<String> {
         let identifiers = [Identifier::Dns(host.to_owned())];
         let wanted = NewOrder::new(&identifiers);
         let order = match self.account().await?.new_order(&wanted).await {
@@ -63,9 +69,11 @@ impl Authority {
             order => order,
         };
         let mut order = order.context("the order was not taken")?;
-        validate(&mut order, host, names).await.with_context(|| {
-            format!("the authority could not check that port 443 of {host} is this server")
-        })?;
+        validate(&mut order, host, names, shared)
+            .await
+            .with_context(|| {
+                format!("the authority could not check that port 443 of {host} is this server")
+            })?;
         let key = order.finalize().await?;
         Ok(key + &order.poll_certificate(&POLLING).await?)
     }
@@ -119,7 +127,12 @@ impl Authority {
 }
 
 /// Shows the authority its proof, and waits until it is satisfied.
-async fn validate(order: &mut Order, host: &str, names: &Names) -> anyhow::Result<()> {
+async fn validate(
+    order: &mut Order,
+    host: &str,
+    names: &Names,
+    shared: Option<&SharedCertificates>,
+) -> anyhow::Result<()> {
     let mut authorizations = order.authorizations();
     let mut authorization = authorizations
         .next()
@@ -129,8 +142,11 @@ async fn validate(order: &mut Order, host: &str, names: &Names) -> anyhow::Resul
     let _shown = if authorization.status == AuthorizationStatus::Pending {
         let challenge = authorization.challenge(ChallengeType::TlsAlpn01);
         let mut challenge = challenge.context("it does not offer TLS-ALPN-01")?;
-        let proof = proof(host, challenge.key_authorization().digest().as_ref())?;
-        let shown = names.prove(host, proof);
+        let digest = challenge.key_authorization().digest().as_ref().to_vec();
+        let shown = names.prove(host, proof(host, &digest)?);
+        if let Some(shared) = shared {
+            shared.prove(host, &digest).await?;
+        }
         challenge.set_ready().await?;
         Some(shown)
     } else {
@@ -152,7 +168,7 @@ async fn validate(order: &mut Order, host: &str, names: &Names) -> anyhow::Resul
 }
 
 /// The certificate that RFC 8737 asks for.
-fn proof(host: &str, digest: &[u8]) -> anyhow::Result<CertifiedKey> {
+pub fn proof(host: &str, digest: &[u8]) -> anyhow::Result<CertifiedKey> {
     let mut params = CertificateParams::new([host.to_owned()])?;
     params.custom_extensions = vec![CustomExtension::new_acme_identifier(digest)];
     let key = KeyPair::generate()?;

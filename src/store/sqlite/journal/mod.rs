@@ -34,7 +34,7 @@ pub use self::{
 };
 use super::{Durability, PendingWrite, Sqlite, Transaction, Write};
 use crate::{
-    model::{Call, CallFilter, CallStatus, Id, Tally, Whose, Window},
+    model::{Amount, Call, CallFilter, CallStatus, Id, Tally, Whose, Window},
     store::{Cursor, Found, Journal, StoreError, journal::SEARCH_TIME, late::Destination},
 };
 
@@ -96,6 +96,35 @@ impl Journal for Sqlite {
 }
 
 impl Sqlite {
+    /// The first calls to end after `cursor`, each with its log unless that has been removed, and
+    /// the cursor to go on from. They stop with the one whose log reaches the `most` bytes.
+    pub async fn records_after(
+        &self,
+        cursor: Cursor,
+        most: Amount,
+    ) -> Result<(Vec<(Call, Option<Vec<u8>>)>, Cursor), StoreError> {
+        self.view(move |view| {
+            let (calls, next) = view.ended_after(None, cursor, most.calls as usize)?;
+            let (mut records, mut bytes) = (Vec::new(), 0);
+            for call in calls {
+                if bytes >= most.bytes {
+                    let next = view.ended_after(None, cursor, records.len())?.1;
+                    return Ok((records, next));
+                }
+                let log = view.log(call.id)?;
+                bytes += log.as_ref().map_or(0, Vec::len) as u64;
+                records.push((call, log));
+            }
+            Ok((records, next))
+        })
+        .await
+    }
+
+    /// The detached calls that have not ended.
+    pub async fn running_records(&self) -> Result<Vec<Call>, StoreError> {
+        self.query(running).await
+    }
+
     /// [`Self::view`] for a query that may take long. Its time includes the wait for its turn.
     async fn search<T: Send + 'static>(
         &self,
@@ -120,9 +149,13 @@ impl Sqlite {
             Ok(()) => self.query(|db| query(&View::of(db))).await,
             Err(cause @ (StoreError::Overloaded | StoreError::Closed)) => Err(cause),
             Err(cause) => {
-                let ring = self.writer.ring.clone();
-                self.read(move |db| Ok(query(&View::with_journal(db, &ring, end)?.ok_or(cause)?)?))
-                    .await
+                let (ring, is_node) = (self.writer.ring.clone(), self.is_node);
+                let read = move |db: &Connection| {
+                    Ok(query(
+                        &View::with_journal(db, &ring, end, is_node)?.ok_or(cause)?,
+                    )?)
+                };
+                self.read(read).await
             }
         }
     }
@@ -143,6 +176,8 @@ pub struct WriteState {
     pub counters: Arc<Counters>,
     /// Apps that were found to exist, so that a record costs no query.
     known_apps: HashSet<Id>,
+    /// The apps are in a shared database, which leaves out the records of those that are gone.
+    pub takes_any_app: bool,
 }
 
 impl WriteState {
@@ -151,6 +186,7 @@ impl WriteState {
             head,
             counters: Arc::new(Counters::new(head)),
             known_apps: HashSet::new(),
+            takes_any_app: false,
         })
     }
 
@@ -173,7 +209,7 @@ pub fn put(transaction: &mut Transaction, call: &Call, log: &Log) -> Result<()> 
 }
 
 fn has_app(db: &Connection, state: &mut WriteState, app_id: Id) -> Result<bool> {
-    if !state.known_apps.contains(&app_id) {
+    if !state.takes_any_app && !state.known_apps.contains(&app_id) {
         let mut app = db.prepare_cached("SELECT 1 FROM apps WHERE id = ?")?;
         if !app.exists([app_id.to_string()])? {
             return Ok(false);
@@ -218,12 +254,9 @@ pub fn forget_app(transaction: &mut Transaction, app_id: Id) -> Result<()> {
 /// Ends the calls that a crash left running.
 pub fn recover(transaction: &mut Transaction, is_lost: impl Fn(Id) -> bool) -> Result<()> {
     let running = query::running(transaction)?;
-    for mut call in running.into_iter().filter(|call| is_lost(call.id)) {
+    for call in running.into_iter().filter(|call| is_lost(call.id)) {
         let log = log(transaction, call.id)?.unwrap_or_default();
-        call.status = CallStatus::Lost;
-        let cause = "the server stopped while the call was running";
-        call.error.get_or_insert_with(|| cause.into());
-        replace(transaction, &call, &log.into())?;
+        replace(transaction, &call.lost(), &log.into())?;
     }
     Ok(())
 }

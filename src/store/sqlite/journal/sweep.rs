@@ -8,7 +8,10 @@ use rusqlite::{Connection, OptionalExtension, Result, Row, types::Value};
 use super::{Counters, history::Rollup, logs::REMOVAL_WORK};
 use crate::{
     model::Time,
-    store::sqlite::{Transaction, output},
+    store::{
+        journal::MAX_LOG_BYTES,
+        sqlite::{Transaction, output},
+    },
 };
 
 /// A sweep's work, counted in records: this much more than was written since the last one.
@@ -28,7 +31,7 @@ impl Retention {
         Self {
             age,
             records,
-            log_bytes: 1 << 30,
+            log_bytes: MAX_LOG_BYTES,
         }
     }
 

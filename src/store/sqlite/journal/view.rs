@@ -43,6 +43,7 @@ impl<'a> View<'a> {
         indexed: &'a Connection,
         ring: &Ring,
         end: u64,
+        takes_any_app: bool,
     ) -> Result<Option<Self>, StoreError> {
         let near = |from: &u64| end.saturating_sub(*from) <= ring::CAPACITY;
         let Some(from) = position(indexed)?.filter(near) else {
@@ -51,6 +52,7 @@ impl<'a> View<'a> {
         let db = Connection::open_in_memory()?;
         schema::migrate(&db)?;
         let mut state = WriteState::read(indexed)?;
+        state.takes_any_app = takes_any_app;
         let mut rows = Transaction::begin(&db, &mut state)?;
         let found = ring::read(&ring.file, from..end, |call, log| {
             if has_app(indexed, rows.journal, call.app_id)? {
@@ -131,7 +133,7 @@ impl<'a> View<'a> {
         }
     }
 
-    fn ended_after(
+    pub(super) fn ended_after(
         &self,
         fn_id: Option<Id>,
         cursor: Cursor,

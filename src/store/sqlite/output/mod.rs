@@ -8,22 +8,11 @@ use rusqlite::{Connection, OptionalExtension, Result};
 use super::{Durability, Sqlite};
 use crate::{
     model::{Id, OutputPiece, Time},
-    store::{LateWrite, Outputs, StoreError, late::Destination},
-};
-
-/// About what a row takes besides its text, so that the bounds also hold for tiny pieces.
-const ROW_BYTES: usize = 128;
-
-/// In bytes.
-#[derive(Clone, Copy)]
-pub struct Bounds {
-    pub each_function: i64,
-    pub all: i64,
-}
-
-const BOUNDS: Bounds = Bounds {
-    each_function: 1 << 20,
-    all: 256 << 20,
+    store::{
+        LateWrite, Outputs, StoreError,
+        late::Destination,
+        output::{BOUNDS, Bounds, REMOVED, ROW_BYTES},
+    },
 };
 
 #[async_trait]
@@ -122,7 +111,7 @@ fn read(
     match (after, pieces.first()) {
         (None, _) => pieces.reverse(),
         (Some(after), Some(first)) if after < removed_up_to => {
-            pieces.insert(0, first.remark("older output has been removed"));
+            pieces.insert(0, first.remark(REMOVED));
         }
         (Some(_), _) => {}
     }

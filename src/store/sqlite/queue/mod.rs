@@ -30,7 +30,7 @@ fn insert(db: &Connection, call: &AsyncCall, request: &Payload) -> Result<()> {
             call.retries,
         ])?;
     db.prepare_cached("INSERT INTO async_payloads VALUES (?, ?, ?)")?
-        .execute((call.id, row::header_lines(request), &*request.body))
+        .execute((call.id, request.header_lines(), &*request.body))
         .map(drop)
 }
 
@@ -58,7 +58,7 @@ fn update(db: &Connection, call: &AsyncCall) -> Result<()> {
 
 fn replace_payload(db: &Connection, id: Id, reply: &Payload) -> Result<()> {
     db.prepare_cached("UPDATE async_payloads SET headers = ?, body = ? WHERE id = ?")?
-        .execute((row::header_lines(reply), &*reply.body, id))
+        .execute((reply.header_lines(), &*reply.body, id))
         .map(drop)
 }
 

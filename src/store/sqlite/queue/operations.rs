@@ -184,6 +184,10 @@ impl Queue for Sqlite {
         self.query(totals::functions).await
     }
 
+    async fn functions_with_work(&self) -> Result<Vec<Id>, StoreError> {
+        self.functions().await
+    }
+
     fn backlog(&self) -> u64 {
         self.backlog.load(Relaxed)
     }

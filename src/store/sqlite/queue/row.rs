@@ -1,6 +1,5 @@
 //! An async call and its payload as rows.
 
-use http::{HeaderName, HeaderValue};
 use rusqlite::{
     Result, Row, ToSql,
     types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef},
@@ -57,29 +56,10 @@ fn strictly(row: &Row<'_>) -> Result<AsyncCall> {
     })
 }
 
-pub fn header_lines(payload: &Payload) -> Vec<u8> {
-    let mut lines = Vec::new();
-    for (name, value) in &payload.headers {
-        for part in [name.as_str().as_bytes(), b":", value.as_bytes(), b"\n"] {
-            lines.extend_from_slice(part);
-        }
-    }
-    lines
-}
-
 /// Reads a row of `SELECT headers, body`.
 pub fn payload(row: &Row<'_>) -> Result<Payload> {
     let (lines, body): (Vec<u8>, Vec<u8>) = (row.get(0)?, row.get(1)?);
-    let header = |line: &[u8]| {
-        let colon = line.iter().position(|&byte| byte == b':')?;
-        let name = HeaderName::from_bytes(&line[..colon]).ok()?;
-        Some((name, HeaderValue::from_bytes(&line[colon + 1..]).ok()?))
-    };
-    let headers = lines.split(|&byte| byte == b'\n').filter_map(header);
-    Ok(Payload {
-        headers: headers.collect(),
-        body: body.into(),
-    })
+    Ok(Payload::from_lines(&lines, body.into()))
 }
 
 impl ToSql for AsyncState {

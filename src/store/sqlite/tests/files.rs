@@ -59,7 +59,7 @@ async fn a_directory_with_volumes_keeps_its_id_when_it_is_moved_and_a_backup_doe
     let (directory, store) = open();
     let mount: crate::model::Mount = input(serde_json::json!({"name": "data", "path": "/data"}));
     let app = App::create(input(serde_json::json!({"name": "blog"}))).unwrap();
-    let app = Arc::new(app.with_volumes_for(&[mount]).unwrap().unwrap());
+    let app = Arc::new(app.with_volumes_for(&[mount], None).unwrap().unwrap());
     let saved = crate::store::Definitions::save_app(&*store, app.clone());
     saved.await.unwrap();
     store.close().await;

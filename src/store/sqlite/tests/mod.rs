@@ -46,6 +46,7 @@ fn config(directory: &Path) -> StoreConfig {
     StoreConfig {
         secrets_keys: Default::default(),
         path: directory.join("fn.db"),
+        postgres: None,
         sync_calls: false,
         has_predecessor: false,
         retention: Duration::from_secs(86_400),

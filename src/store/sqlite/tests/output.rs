@@ -7,10 +7,7 @@ use serde_json::json;
 use super::*;
 use crate::{
     model::{Function, OutputPiece},
-    store::{
-        Definitions, Outputs, Store,
-        sqlite::output::{self, Bounds},
-    },
+    store::{Definitions, Outputs, Store, output::Bounds, sqlite::output},
 };
 
 async fn add_function(store: &dyn Definitions, name: &str) -> Id {
@@ -97,13 +94,13 @@ async fn a_character_may_come_in_two_writes_and_closing_stores_the_rest() {
     let (directory, sqlite) = open();
     let fn_id = add_function(&*sqlite, "f").await;
     sqlite.close().await;
-    let store = Store::open(config(directory.path())).unwrap();
+    let store = Store::open(config(directory.path())).await.unwrap();
     let writer = store.output_writer(fn_id, 7);
     writer.write(b"caf\xc3");
     writer.write(b"\xa9 \xff\0\n");
     store.close().await;
 
-    let store = Store::open(config(directory.path())).unwrap();
+    let store = Store::open(config(directory.path())).await.unwrap();
     let (pieces, _) = store.outputs().pieces(fn_id, None, 9).await.unwrap();
     let read: Vec<_> = pieces.iter().map(|it| (it.revision, &*it.text)).collect();
     assert_eq!(read, [(7, "café \u{fffd}\0\n")]);

@@ -1,4 +1,4 @@
-//! The queue's operations, through its interface.
+//! The queue's rows, when they are spoilt.
 
 use super::*;
 use crate::{
@@ -36,46 +36,6 @@ async fn turn(queue: &dyn Queue, ended: Vec<Settlement>, limit: usize) -> Claime
         limit,
     };
     queue.settle_and_claim(ended, claim).await.unwrap()
-}
-
-#[tokio::test]
-async fn a_call_is_submitted_once_claimed_once_settled_and_trimmed() {
-    let (_directory, store) = open();
-    let queue: &dyn Queue = &*store;
-    let mut ids = Vec::new();
-    for key in ["a", "b", "c"] {
-        ids.push(submit(queue, key).await.unwrap());
-    }
-    assert!(matches!(submit(queue, "d").await, Err(QueueError::Full(_))));
-    assert_eq!(
-        (submit(queue, "a").await.unwrap(), queue.backlog()),
-        (ids[0], 3)
-    );
-
-    let (mut call, request) = turn(queue, Vec::new(), 1).await.calls.remove(0);
-    assert_eq!(
-        (call.id, call.revision, request),
-        (ids[0], 2, payload("request"))
-    );
-    assert!(matches!(
-        queue.delete(call.id).await,
-        Err(QueueError::Refused(_))
-    ));
-    let result = Some(call.succeed(payload("reply"), false, Time(5)));
-    let next = turn(queue, vec![Settlement { call, result }], 9).await;
-    assert_eq!(
-        (next.calls.len(), next.next_due, queue.backlog()),
-        (2, None, 2)
-    );
-    assert_eq!(queue.result(ids[0]).await.unwrap().1, payload("reply"));
-
-    assert_eq!(queue.recover(Duration::ZERO).await.unwrap().len(), 2);
-    assert_eq!(get(&store, ids[1]).await.unwrap().status, CallStatus::Lost);
-    for (ended_by, expected) in [(4, (0, Some(Time(5)))), (5, (1, None))] {
-        let trim = queue.trim(AsyncState::Succeeded, Time(ended_by), BOUNDS.capacity);
-        let trimmed = trim.await.unwrap();
-        assert_eq!((trimmed.removed, trimmed.oldest), expected);
-    }
 }
 
 #[tokio::test]

@@ -3,39 +3,63 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use rusqlite::{Connection, Row, types::ValueRef};
 use serde::de::DeserializeOwned;
 
-use crate::{
-    model::{App, AppInput, Function, FunctionInput, Id, Time, Trigger, TriggerInput},
-    store::DefinitionSet,
-};
+use super::DefinitionSet;
+use crate::model::{App, AppInput, Function, FunctionInput, Id, Time, Trigger, TriggerInput};
+
+/// A database that has these tables is Fn's, from any version that has the v2 API.
+pub const MARKS: [&str; 3] = ["apps", "fns", "schema_migrations"];
+pub const TAKEN: [&str; 3] = ["apps", "fns", "triggers"];
+/// Each with what it holds.
+pub const LEFT: [(&str, &str); 3] = [
+    ("routes", "routes of the v1 API"),
+    ("calls", "call records"),
+    ("logs", "call logs"),
+];
+
+#[derive(Default)]
+pub struct Tables {
+    /// Of those that are taken, in order of id.
+    pub rows: HashMap<&'static str, Vec<Row>>,
+    /// Of those that are left.
+    pub counts: HashMap<&'static str, i64>,
+}
+
+/// Its values as text, by name, since which columns there are depends on the database's history.
+pub struct Row(pub HashMap<String, Vec<u8>>);
 
 /// What can be taken, and a line for each thing that cannot.
-pub fn read(db: &Connection) -> Result<(DefinitionSet, Vec<String>)> {
-    let mut reader = Reader {
-        db,
-        left: Vec::new(),
+pub fn read(tables: &Tables) -> (DefinitionSet, Vec<String>) {
+    let mut left = Vec::new();
+    let mut each = |table: &str, take: &mut dyn FnMut(&Row) -> Result<()>| {
+        for row in tables.rows.get(table).into_iter().flatten() {
+            if let Err(cause) = take(row) {
+                let shown = |column| row.text(column).ok().flatten().unwrap_or_default();
+                let (id, name) = (shown("id"), shown("name"));
+                left.push(format!("row {id:?} ({name:?}) of {table}: {cause:#}"));
+            }
+        }
     };
 
     let mut apps = HashMap::new();
-    reader.each("apps", |row| {
+    each("apps", &mut |row| {
         let app = app(row)?;
         apps.insert(app.id, app);
         Ok(())
-    })?;
+    });
 
     let mut functions = HashMap::new();
-    reader.each("fns", |row| {
+    each("fns", &mut |row| {
         let function = function(row)?;
         ensure!(apps.contains_key(&function.app_id), "its app is missing");
         functions.insert(function.id, function);
         Ok(())
-    })?;
+    });
 
     // Fn does not check a trigger when it is changed.
     let mut triggers: HashMap<Id, Vec<Trigger>> = HashMap::new();
-    reader.each("triggers", |row| {
+    each("triggers", &mut |row| {
         let trigger = trigger(row)?;
         let function = functions.get(&trigger.fn_id);
         let function = function.context("its function is missing")?;
@@ -49,14 +73,12 @@ pub fn read(db: &Connection) -> Result<(DefinitionSet, Vec<String>)> {
         }
         siblings.push(trigger);
         Ok(())
-    })?;
+    });
 
-    for (table, what) in [
-        ("routes", "routes of the v1 API"),
-        ("calls", "call records"),
-        ("logs", "call logs"),
-    ] {
-        reader.leave(table, what)?;
+    for (table, what) in LEFT {
+        if let Some(count @ 1..) = tables.counts.get(table) {
+            left.push(format!("{what} ({count} in {table})"));
+        }
     }
     let taken = DefinitionSet {
         apps: apps.into_values().collect(),
@@ -64,46 +86,10 @@ pub fn read(db: &Connection) -> Result<(DefinitionSet, Vec<String>)> {
         triggers: triggers.into_values().flatten().collect(),
         ..DefinitionSet::default()
     };
-    Ok((taken, reader.left))
+    (taken, left)
 }
 
-struct Reader<'a> {
-    db: &'a Connection,
-    left: Vec<String>,
-}
-
-impl Reader<'_> {
-    fn each(&mut self, table: &str, mut take: impl FnMut(Fields) -> Result<()>) -> Result<()> {
-        if !self.db.table_exists(None::<&str>, table)? {
-            return Ok(());
-        }
-        let select = format!("SELECT * FROM {table} ORDER BY id");
-        let mut select = self.db.prepare(&select)?;
-        let mut rows = select.query([])?;
-        while let Some(row) = rows.next()? {
-            if let Err(cause) = take(Fields(row)) {
-                let shown = |column| Fields(row).text(column).ok().flatten().unwrap_or_default();
-                let (id, name) = (shown("id"), shown("name"));
-                self.left
-                    .push(format!("row {id:?} ({name:?}) of {table}: {cause:#}"));
-            }
-        }
-        Ok(())
-    }
-
-    fn leave(&mut self, table: &str, what: &str) -> Result<()> {
-        if self.db.table_exists(None::<&str>, table)? {
-            let count = format!("SELECT count(*) FROM {table}");
-            let count: i64 = self.db.query_row(&count, [], |row| row.get(0))?;
-            if count > 0 {
-                self.left.push(format!("{what} ({count} in {table})"));
-            }
-        }
-        Ok(())
-    }
-}
-
-fn app(row: Fields) -> Result<App> {
+fn app(row: &Row) -> Result<App> {
     let app = App::create(AppInput {
         name: row.text("name")?,
         config: row.json("config")?,
@@ -121,7 +107,7 @@ fn app(row: Fields) -> Result<App> {
     })
 }
 
-fn function(row: Fields) -> Result<Function> {
+fn function(row: &Row) -> Result<Function> {
     let input = FunctionInput {
         app_id: row.text("app_id")?,
         name: row.text("name")?,
@@ -143,7 +129,7 @@ fn function(row: Fields) -> Result<Function> {
     Ok(function)
 }
 
-fn trigger(row: Fields) -> Result<Trigger> {
+fn trigger(row: &Row) -> Result<Trigger> {
     let trigger = Trigger::create(TriggerInput {
         name: row.text("name")?,
         app_id: row.text("app_id")?,
@@ -162,36 +148,27 @@ fn trigger(row: Fields) -> Result<Trigger> {
     })
 }
 
-/// A row's columns by name, since which there are, and their order, depend on the file's history.
-#[derive(Clone, Copy)]
-struct Fields<'a>(&'a Row<'a>);
-
-impl Fields<'_> {
-    /// `None` if the column is missing, null or empty. Go's driver stores some text as blobs.
-    fn text(self, column: &str) -> Result<Option<String>> {
-        let text = match self.0.get_ref(column).unwrap_or(ValueRef::Null) {
-            ValueRef::Null => String::new(),
-            ValueRef::Integer(number) => number.to_string(),
-            ValueRef::Real(number) => number.to_string(),
-            ValueRef::Text(bytes) | ValueRef::Blob(bytes) => String::from_utf8(bytes.to_vec())
-                .with_context(|| format!("{column} is not UTF-8"))?,
-        };
-        Ok(Some(text).filter(|text| !text.is_empty()))
+impl Row {
+    /// `None` if the column is missing, null or empty.
+    fn text(&self, column: &str) -> Result<Option<String>> {
+        let bytes = self.0.get(column).filter(|bytes| !bytes.is_empty());
+        let text = bytes.cloned().map(String::from_utf8).transpose();
+        text.with_context(|| format!("{column} is not UTF-8"))
     }
 
-    fn number(self, column: &str) -> Result<Option<i64>> {
+    fn number(&self, column: &str) -> Result<Option<i64>> {
         let number = self.text(column)?.map(|text| text.parse()).transpose();
         number.with_context(|| format!("{column} is not a whole number"))
     }
 
-    fn json<T: DeserializeOwned>(self, column: &str) -> Result<Option<T>> {
+    fn json<T: DeserializeOwned>(&self, column: &str) -> Result<Option<T>> {
         let text = self.text(column)?.filter(|text| !text.trim().is_empty());
         let value = text.map_or(Ok(None), |text| serde_json::from_str(&text));
         value.with_context(|| format!("{column} is not valid"))
     }
 
     /// The id, and the times of creation and update. An id knows when it was made.
-    fn identity(self) -> Result<(Id, Time, Time)> {
+    fn identity(&self) -> Result<(Id, Time, Time)> {
         let id: Id = self.text("id")?.unwrap_or_default().parse()?;
         let time = |column| {
             let time: Time = self.text(column).ok()??.parse().ok()?;

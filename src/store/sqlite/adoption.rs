@@ -3,8 +3,6 @@
 //! The new database is built beside Fn's and renamed over it last, so a crash at any point
 //! leaves either Fn's file or a whole new one.
 
-mod rows;
-
 use std::{
     fs::{self, File},
     io,
@@ -13,14 +11,17 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use rusqlite::Connection;
+use rusqlite::{Connection, types::ValueRef};
 
 use super::{
     definitions,
     directory::{OWNER_ONLY, sync_parent, with_suffix},
     schema,
 };
-use crate::store::DefinitionSet;
+use crate::store::{
+    DefinitionSet,
+    adoption::{self, Row, Tables},
+};
 
 /// Returns what it could not take, each with the reason, having logged that too.
 pub fn adopt(path: &Path) -> Result<Vec<String>> {
@@ -28,7 +29,7 @@ pub fn adopt(path: &Path) -> Result<Vec<String>> {
     // Leaves the whole database in its main file, whatever a crash of Fn's left beside it.
     let settled = theirs.execute_batch("PRAGMA journal_mode = delete");
     settled.context("Fn's database is in use or damaged")?;
-    let (taken, left) = rows::read(&theirs).context("cannot read Fn's database")?;
+    let (taken, left) = adoption::read(&tables(&theirs).context("cannot read Fn's database")?);
     drop(theirs);
 
     let ours = with_suffix(path, ".new");
@@ -48,6 +49,39 @@ pub fn adopt(path: &Path) -> Result<Vec<String>> {
         "adopted Fn's database"
     );
     Ok(left)
+}
+
+fn tables(db: &Connection) -> rusqlite::Result<Tables> {
+    let mut tables = Tables::default();
+    for table in adoption::TAKEN {
+        if db.table_exists(None::<&str>, table)? {
+            let mut select = db.prepare(&format!("SELECT * FROM {table} ORDER BY id"))?;
+            let rows = select.query_map([], row)?.collect::<Result<_, _>>()?;
+            tables.rows.insert(table, rows);
+        }
+    }
+    for (table, _) in adoption::LEFT {
+        if db.table_exists(None::<&str>, table)? {
+            let count = db.query_row(&format!("SELECT count(*) FROM {table}"), [], |it| it.get(0));
+            tables.counts.insert(table, count?);
+        }
+    }
+    Ok(tables)
+}
+
+fn row(row: &rusqlite::Row) -> rusqlite::Result<Row> {
+    let value = |name: &str| {
+        let text = match row.get_ref(name)? {
+            ValueRef::Null => Vec::new(),
+            ValueRef::Integer(number) => number.to_string().into(),
+            ValueRef::Real(number) => number.to_string().into(),
+            // Go's driver stores some text as blobs.
+            ValueRef::Text(bytes) | ValueRef::Blob(bytes) => bytes.into(),
+        };
+        Ok((name.to_owned(), text))
+    };
+    let names = row.as_ref().column_names().into_iter();
+    names.map(value).collect::<Result<_, _>>().map(Row)
 }
 
 fn build(path: &Path, taken: &DefinitionSet) -> Result<()> {
