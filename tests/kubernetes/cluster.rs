@@ -83,7 +83,7 @@ impl Cluster {
             let _ = fs::remove_dir_all(disk(node).join("fnserver"));
         }
         kubectl("create namespace fnserver").await;
-        let database = "sqlite3:///app/data/fn.db";
+        let database = variable("CLUSTER_DB_URL");
         kubectl(&format!(
             "create secret generic fnserver --from-literal=db-url={database} \
              --from-literal=api-token={token}"
@@ -122,6 +122,22 @@ impl Cluster {
 
     pub async fn api(&self, node: &str) -> Api {
         self.server(node).await.0
+    }
+
+    /// The servers that share definitions with the node's own, which comes first.
+    pub async fn peers(&self, node: &str) -> Vec<Api> {
+        let mut peers = vec![self.api(node).await];
+        if variable("CLUSTER_DB_URL").starts_with("postgres") {
+            let other = NODES.into_iter().find(|it| *it != node).unwrap();
+            peers.push(self.api(other).await);
+        }
+        peers
+    }
+
+    /// A server to deploy through, and the second node's to call. They differ if they can.
+    pub async fn deployer_and_callee(&self) -> (Api, Api) {
+        let peers = self.peers(NODES[1]).await;
+        (peers.last().unwrap().clone(), peers[0].clone())
     }
 
     /// Stops the servers with their functions still deployed.

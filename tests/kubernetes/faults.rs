@@ -85,8 +85,8 @@ pub async fn under_load_are_survived(cluster: &Cluster) {
     let function = deploy(&first, &first, json!({"max_containers": 2})).await;
     let (mut clients, stop) = (JoinSet::new(), CancellationToken::new());
     let struck = Load::start(first.clone(), &function, &mut clients, &stop);
-    let f2 = deploy(&second, &second, json!({"max_containers": 2})).await;
-    let spared = Load::start(second, &f2, &mut clients, &stop);
+    let other = deploy(&second, &second, json!({"max_containers": 2})).await;
+    let spared = Load::start(second, &other, &mut clients, &stop);
     assert_eq!(struck.recover().await, []);
 
     let pod = pods_on(NODES[0], &function).await.remove(0);

@@ -51,10 +51,9 @@ pub async fn pods_of(function: &Function) -> Vec<Value> {
     objects("pods", &format!("fnserver.function={}", function.id)).await
 }
 
-/// The manual's recipe, through one node, with the call through the other.
+/// The manual's recipe.
 pub async fn are_deployed_by_the_commands(cluster: &Cluster) {
-    let (first, second) = (cluster.api(NODES[0]).await, cluster.api(NODES[1]).await);
-    let second = first.clone();
+    let (first, second) = cluster.deployer_and_callee().await;
     let home = tempfile::tempdir().unwrap();
     let command = async |words: &str| {
         let mut command = fnserver();
@@ -81,8 +80,7 @@ pub async fn are_deployed_by_the_commands(cluster: &Cluster) {
 }
 
 pub async fn run_in_restricted_pods_of_the_node_that_is_called(cluster: &Cluster) {
-    let (first, second) = (cluster.api(NODES[0]).await, cluster.api(NODES[1]).await);
-    let first = second.clone();
+    let (first, second) = cluster.deployer_and_callee().await;
     let function = deploy(&first, &second, json!({"memory": 64, "cpus": 500})).await;
 
     let report = second.report(&function).await;

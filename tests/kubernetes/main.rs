@@ -13,7 +13,7 @@ mod watches;
 /// One test, since its steps share an installation and one of them measures time.
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs the cluster of `make test-kubernetes`"]
-async fn two_nodes_serve_as_one_survive_deletions_and_leave_nothing() {
+async fn two_nodes_serve_survive_deletions_and_leave_nothing() {
     let cluster = cluster::Cluster::install().await;
     functions::are_deployed_by_the_commands(&cluster).await;
     functions::run_in_restricted_pods_of_the_node_that_is_called(&cluster).await;

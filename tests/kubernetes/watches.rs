@@ -11,9 +11,9 @@ def handler(ctx, data):
 ";
 
 /// What the function has logged, in calls on either node.
-async fn seen(cluster: &[Api], function: &Function) -> Vec<String> {
+async fn seen(apis: &[Api], function: &Function) -> Vec<String> {
     let (mut ids, mut lines) = (BTreeSet::new(), Vec::new());
-    for api in cluster {
+    for api in apis {
         for record in api.records(function).await {
             let id = record["id"].as_str().unwrap();
             if record["status"] == "success" && ids.insert(id.to_owned()) {
@@ -26,9 +26,8 @@ async fn seen(cluster: &[Api], function: &Function) -> Vec<String> {
 }
 
 pub async fn and_warm_calls_outlast_a_restart_of_the_api(cluster: &Cluster) {
-    let apis = [cluster.api(NODES[0]).await, cluster.api(NODES[1]).await];
+    let apis = &cluster.peers(NODES[0]).await;
     let api = &apis[0];
-    let apis = &apis[..1];
     add_python(api, "watcher", 0).await;
     let package = package(api, "watcher", "deployment", WATCHER).await;
     let fields = json!({"environment": "watcher", "package": package});
