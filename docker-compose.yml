@@ -35,7 +35,7 @@ services:
     volumes:
       - nats:/data
 
-  # Three nodes behind HAProxy. See docs/several-nodes.md.
+  # Three nodes that share PostgreSQL, behind HAProxy. See docs/several-nodes.md.
   balancer:
     profiles: [cluster]
     image: ${HAPROXY_IMAGE:-haproxy:lts}
@@ -43,19 +43,34 @@ services:
     ports:
       - 127.0.0.1:${BALANCER_PORT:-8090}:8090
     environment:
-      BALANCER_ADDRESS: ":8090"
+      BALANCER_ADDRESS: ":8091"
+      # It serves calls too.
+      MANAGEMENT_ADDRESS: ":8090"
     volumes:
       - ./deploy/haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro
     security_opt:
       - label=disable
 
+  postgres:
+    profiles: [cluster]
+    image: ${POSTGRES_IMAGE:-postgres:17}
+    environment:
+      POSTGRES_USER: fn
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-fn}
+    volumes:
+      - postgres:/var/lib/postgresql/data
+
   node1: &node
     profiles: [cluster]
+    depends_on: [postgres]
+    # The database's first start may take longer than a node waits for it.
+    restart: on-failure
     image: ${FNSERVER_IMAGE:-fnserver/server}
     pull_policy: never
     # Compose 1 ignores the policy, and pulls whatever it cannot build.
     build: *build
-    environment: &node-settings
+    environment:
+      FN_DB_URL: postgres://fn:${POSTGRES_PASSWORD:-fn}@postgres/fn?sslmode=disable
       FN_API_TOKEN: ${FN_API_TOKEN:-}
       # A node's own port is not published.
       FN_ALLOW_ANONYMOUS: "true"
@@ -73,21 +88,19 @@ services:
       - label=disable
     stop_grace_period: 60s
 
-  node2: &node-without-timers
+  node2:
     <<: *node
-    environment:
-      <<: *node-settings
-      FN_DISABLE_TIMERS: "true"
     volumes: [*socket, *apps, "node2:/app/data", "iofs:/iofs"]
 
   node3:
-    <<: *node-without-timers
+    <<: *node
     volumes: [*socket, *apps, "node3:/app/data", "iofs:/iofs"]
 
 volumes:
   data:
   iofs:
   nats:
+  postgres:
   node1:
   node2:
   node3:

@@ -50,6 +50,8 @@ spec:
             - {name: FN_ENGINE, value: kubernetes}
             - name: FN_KUBERNETES_POD
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: FN_NODE_HOST
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
             - name: FN_DB_URL
               valueFrom: {secretKeyRef: {name: fnserver, key: db-url}}
             - name: FN_API_TOKEN

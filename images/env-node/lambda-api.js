@@ -2,9 +2,11 @@
 'use strict';
 
 const http = require('node:http');
+const net = require('node:net');
 const { Writable } = require('node:stream');
 const { format } = require('node:util');
 
+const PREFIX = '/2018-06-01/runtime/';
 const ERROR_TYPE = 'Lambda-Runtime-Function-Error-Type';
 const ERROR_BODY = 'Lambda-Runtime-Function-Error-Body';
 const WITH_PRELUDE = 'application/vnd.awslambda.http-integration-response';
@@ -16,14 +18,18 @@ const agent = new http.Agent({ keepAlive: true, maxSockets: 1 });
 
 /** @typedef {{ headers: http.IncomingHttpHeaders, body: string }} Answer */
 
+function address() {
+  const [host, port] = String(process.env.AWS_LAMBDA_RUNTIME_API).split(':');
+  return { host, port: Number(port) };
+}
+
 /**
  * @param {string} method
  * @param {string} path
  * @returns {[http.ClientRequest, Promise<Answer>]}
  */
 function open(method, path) {
-  const [host, port] = String(process.env.AWS_LAMBDA_RUNTIME_API).split(':');
-  const request = http.request({ agent, host, port, method, path: `/2018-06-01/runtime/${path}` });
+  const request = http.request({ agent, ...address(), method, path: PREFIX + path });
   const answer = new Promise((resolve, reject) => {
     request.on('error', reject).on('response', (response) => {
       let body = '';
@@ -34,20 +40,76 @@ function open(method, path) {
   return [request, answer];
 }
 
-function next() {
-  const [request, answer] = open('GET', 'invocation/next');
-  request.end();
-  return answer;
+/** @type {net.Socket | undefined} */
+let connection;
+
+/**
+ * Like `open`, for what is not streamed. Node's own client would double the time of a warm call, and
+ * the server always states its reply's length.
+ * @param {string} method
+ * @param {string} path
+ * @param {string} body
+ * @returns {Promise<Answer>}
+ */
+function exchange(method, path, body) {
+  if (!connection?.writable) {
+    connection = net.connect({ ...address(), noDelay: true }).on('error', () => {});
+  }
+  const socket = connection.ref();
+  const length = Buffer.byteLength(body);
+  socket.write(`${method} ${PREFIX}${path} HTTP/1.1\r\nhost: api\r\ncontent-length: ${length}\r\n\r\n${body}`);
+  return new Promise((resolve, reject) => {
+    /** @type {Buffer[]} */
+    let chunks = [];
+    /** @type {http.IncomingHttpHeaders | undefined} */
+    let headers;
+    let size = 0;
+    const fail = () => reject(new Error('The Runtime API closed the connection'));
+    const take = (/** @type {Buffer} */ chunk) => {
+      chunks.push(chunk);
+      size += chunk.length;
+      if (!headers) {
+        const bytes = Buffer.concat(chunks);
+        const end = bytes.indexOf('\r\n\r\n');
+        if (end < 0) {
+          return;
+        }
+        const lines = bytes.toString('latin1', 0, end).split('\r\n').slice(1);
+        headers = /** @type {http.IncomingHttpHeaders} */ (Object.fromEntries(lines.map(nameAndValue)));
+        chunks = [bytes.subarray(end + 4)];
+        size = chunks[0].length;
+      }
+      if (size >= Number(headers['content-length'] ?? 0)) {
+        // Unreferenced, so that Node can tell when a handler has nothing left to wait for.
+        socket.off('data', take).off('close', fail).unref();
+        if (headers.connection === 'close') {
+          socket.destroy();
+        }
+        resolve({ headers, body: Buffer.concat(chunks).toString() });
+      }
+    };
+    socket.on('data', take).on('close', fail);
+  });
 }
+
+/** @param {string} line */
+function nameAndValue(line) {
+  const colon = line.indexOf(':');
+  return [line.slice(0, colon).toLowerCase(), line.slice(colon + 1).trim()];
+}
+
+const next = () => exchange('GET', 'invocation/next', '');
 
 /**
  * @param {string} path
  * @param {string} json
  */
 function post(path, json) {
-  const [request, answer] = open('POST', path);
-  request.end(json);
-  return answer;
+  // An error may have to be reported while another request waits for its answer.
+  if (connection?.listenerCount('data')) {
+    connection = undefined;
+  }
+  return exchange('POST', path, json);
 }
 
 /**

@@ -45,7 +45,10 @@ struct Shared {
     issuer: Issuer,
     /// By hash, so the time that a lookup takes says nothing about a secret.
     holders: RwLock<HashMap<TokenHash, Arc<Holder>>>,
+    /// Held from reading or writing the store until `holders` agrees with it.
     turn: Mutex<()>,
+    /// Comes before the turn among nodes, for which each writer would hold a connection.
+    writers: Mutex<()>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -80,6 +83,7 @@ impl Access {
             is_open: holders.is_empty(),
             holders: RwLock::new(holders),
             turn: Mutex::default(),
+            writers: Mutex::default(),
         })))
     }
 
@@ -115,14 +119,15 @@ impl Access {
     }
 
     /// Waits until no other request, on any node, is changing the tokens.
-    async fn take_turn(&self) -> Result<(MutexGuard<'_, ()>, Turn)> {
+    async fn take_turn(&self) -> Result<(Turn, [MutexGuard<'_, ()>; 2])> {
+        let writer = self.0.writers.lock().await;
         // In this order, so that waiting for another node holds up no revocation from it.
         let among_nodes = self.0.store.definitions().take_turn().await?;
         let own = self.0.turn.lock().await;
         if among_nodes.is_some() {
             self.read_again().await?;
         }
-        Ok((own, among_nodes))
+        Ok((among_nodes, [own, writer]))
     }
 
     /// What the request's bearer token may do. On a server that has no token, it is always `None`.

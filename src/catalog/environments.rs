@@ -44,7 +44,7 @@ impl Catalog {
 
     pub async fn create_environment(&self, input: EnvironmentInput) -> Result<EnvironmentState> {
         let mut new = Environment::create(input)?;
-        let found = self.look_up_image(&new.image, new.pull_policy).await;
+        let found = self.look_up_image(&new.image, new.pull_policy).await?;
         new.image_id = found.id().map(str::to_owned);
         self.in_turn(async move |catalog| {
             if catalog.environment_named(&new.name).is_ok() {
@@ -72,7 +72,7 @@ impl Catalog {
                 pin,
                 input.redeploys(pin),
             );
-            let found = found.await;
+            let found = found.await?;
             let input = input.clone();
             let updating = self.in_turn(async move |catalog| {
                 let old = catalog.index().environment(id)?.clone();

@@ -3,8 +3,10 @@
 use std::{
     collections::BTreeSet,
     sync::{Arc, Weak},
+    time::Duration,
 };
 
+use backon::{ConstantBuilder, Retryable};
 use drivers::Feature;
 
 use super::{
@@ -20,6 +22,10 @@ use crate::{
         Trigger,
     },
 };
+
+const PIN_RETRIES: ConstantBuilder = ConstantBuilder::new()
+    .with_delay(Duration::from_secs(5))
+    .with_max_times(720);
 
 /// A valid update, all but its image's id.
 struct Update {
@@ -82,7 +88,7 @@ impl Catalog {
 
     pub async fn create_function(&self, input: FunctionInput) -> Result<Arc<Function>> {
         let planned = self.plan_creation(&self.index(), input)?;
-        let mut function = self.with_image_pinned(planned).await;
+        let mut function = self.with_image_pinned(planned).await?;
         self.in_turn(async move |catalog| {
             check_new(&catalog.index(), &function)?;
             function.shape = catalog.app(function.app_id)?.shape.clone();
@@ -97,7 +103,7 @@ impl Catalog {
         // It goes round again only when another update has changed the image meanwhile.
         loop {
             let planned = self.plan_update(&self.index(), id, input.clone())?;
-            let found = self.look_up_for(&planned, &input).await;
+            let found = self.look_up_for(&planned, &input).await?;
             let input = input.clone();
             let updating = self.in_turn(async move |catalog| {
                 let update = catalog.plan_update(&catalog.index(), id, input.clone())?;
@@ -134,7 +140,9 @@ impl Catalog {
             };
             tokio::spawn(async move {
                 let fn_id = pulled.fn_id;
-                if let Err(error) = catalog.pin(pulled).await {
+                // Until it is pinned, each of several nodes may run another image.
+                let attempts = (|| catalog.pin(pulled.clone())).retry(PIN_RETRIES);
+                if let Err(error) = attempts.when(|_| catalog.0.images.is_some()).await {
                     tracing::warn!(%fn_id, %error, "could not pin a revision's image");
                 }
             });
@@ -176,11 +184,11 @@ impl Catalog {
         let (function, redeployed) = match id {
             None => {
                 let planned = self.plan_creation(index, input)?;
-                (self.with_image_pinned(planned).await, None)
+                (self.with_image_pinned(planned).await?, None)
             }
             Some(id) => {
                 let update = self.plan_update(index, id, input.clone())?;
-                let found = self.look_up_for(&update, &input).await;
+                let found = self.look_up_for(&update, &input).await?;
                 update.finish(&input, &found)?
             }
         };
@@ -201,23 +209,23 @@ impl Catalog {
         Ok(function)
     }
 
-    async fn with_image_pinned(&self, mut function: Function) -> Function {
+    async fn with_image_pinned(&self, mut function: Function) -> Result<Function> {
         if let Some(image) = function.latest().code.image()
-            && let ImageLookup::Known(Some(id)) = self.look_up_image(image, None).await
+            && let ImageLookup::Known(Some(id)) = self.look_up_image(image, None).await?
         {
             function.pin(function.latest().number, id);
         }
-        function
+        Ok(function)
     }
 
-    async fn look_up_for(&self, update: &Update, input: &FunctionInput) -> ImageLookup {
+    async fn look_up_for(&self, update: &Update, input: &FunctionInput) -> Result<ImageLookup> {
         let pin = update.old_pin();
         match update.image_to_look_up() {
             Some(image) => {
                 self.look_up_again(image, None, pin, input.redeploys(pin))
                     .await
             }
-            None => ImageLookup::Known(None),
+            None => Ok(ImageLookup::Known(None)),
         }
     }
 

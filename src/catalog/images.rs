@@ -47,8 +47,13 @@ impl ImageLookup {
 }
 
 impl Catalog {
-    /// An image that it finds can be had by every node.
-    pub async fn look_up_image(&self, image: &str, policy: Option<PullPolicy>) -> ImageLookup {
+    /// An image that it finds can be had by every node. With several nodes it fails in place of
+    /// `Unknown`, since the others might never get the image.
+    pub async fn look_up_image(
+        &self,
+        image: &str,
+        policy: Option<PullPolicy>,
+    ) -> Result<ImageLookup> {
         let found = async {
             let own = self.0.agent.image_to_pin(image, policy.map(pull_policy));
             match (own.await?, &self.0.images) {
@@ -60,8 +65,11 @@ impl Catalog {
             }
         };
         match found.await {
-            Ok(id) => ImageLookup::Known(id),
-            Err(cause) => ImageLookup::Unknown(cause.to_string()),
+            Ok(id) => Ok(ImageLookup::Known(id)),
+            Err(cause) if self.0.images.is_none() => Ok(ImageLookup::Unknown(cause.to_string())),
+            Err(cause) => Err(Error::Unavailable(
+                format!("Cannot pin the image {image}: {cause}").into(),
+            )),
         }
     }
 
@@ -73,9 +81,9 @@ impl Catalog {
         policy: Option<PullPolicy>,
         pin: Option<&str>,
         redeploys: bool,
-    ) -> ImageLookup {
+    ) -> Result<ImageLookup> {
         match pin.filter(|_| self.0.images.is_some() && !redeploys) {
-            Some(pin) => ImageLookup::Known(Some(pin.to_owned())),
+            Some(pin) => Ok(ImageLookup::Known(Some(pin.to_owned()))),
             None => self.look_up_image(image, policy).await,
         }
     }

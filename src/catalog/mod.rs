@@ -129,6 +129,10 @@ impl Catalog {
         }));
         catalog.apply(Change::all_of(stored));
         tokio::spawn(hold_images(Arc::downgrade(&catalog.0), catalog.changes()));
+        if let Some(images) = catalog.0.images.clone() {
+            let weak = Arc::downgrade(&catalog.0);
+            tokio::spawn(shared_images::prefetch(images, weak, catalog.changes()));
+        }
         Ok(catalog)
     }
 

@@ -3,15 +3,26 @@
 //! An image's id is a digest of its content, so it means the same everywhere. The node that pins it
 //! records how to get it: a name that pulls it from its registry or, with none, the image itself.
 
-use std::sync::Arc;
+use std::{
+    collections::HashSet,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use agent::ImageSupply;
 use drivers::{DriverError, ImageBuilder, Result};
 use futures_util::future::BoxFuture;
-use tokio::sync::Mutex;
+use tokio::{
+    sync::{Mutex, watch},
+    time::sleep,
+};
 use tokio_util::io::StreamReader;
 
+use super::{Catalog, Shared};
 use crate::store::{Postgres, StoreError, image_blob};
+
+/// A burst of changes shares one pass, and a failure is not repeated sooner.
+const PREFETCH_PAUSE: Duration = Duration::from_secs(2);
 
 pub struct SharedImages {
     database: Arc<Postgres>,
@@ -72,6 +83,48 @@ impl SharedImages {
             self.engine.hold_image(id).await?;
         }
         Ok(None)
+    }
+}
+
+/// Loads the images of the latest revisions before any call needs them, since the database may be
+/// away by then. Runs for as long as the catalog exists.
+pub(super) async fn prefetch(
+    images: Arc<SharedImages>,
+    catalog: Weak<Shared>,
+    mut changes: watch::Receiver<()>,
+) {
+    let mut fetched = HashSet::new();
+    changes.mark_changed();
+    while changes.changed().await.is_ok() {
+        let wanted =
+            (catalog.upgrade().map(Catalog)).map_or_else(HashSet::new, |it| it.live_images());
+        fetched.retain(|image| wanted.contains(image));
+        for image in &wanted - &fetched {
+            match images.load(&image.0, &image.1).await {
+                Ok(_) => drop(fetched.insert(image)),
+                Err(error) => {
+                    tracing::debug!(%error, image = image.0, "cannot fetch an image yet");
+                    changes.mark_changed();
+                }
+            }
+        }
+        sleep(PREFETCH_PAUSE).await;
+    }
+}
+
+impl Catalog {
+    /// By name and id.
+    fn live_images(&self) -> HashSet<(String, String)> {
+        let index = self.index();
+        let latest = index
+            .functions
+            .values()
+            .map(|it| &it.function.latest().code);
+        let functions = latest.map(|code| code.image().zip(code.image_id()));
+        let environments =
+            (index.environments.values()).map(|it| Some((&*it.image, it.image_id.as_deref()?)));
+        let all = functions.chain(environments).flatten();
+        all.map(|(name, id)| (name.into(), id.into())).collect()
     }
 }
 

@@ -84,9 +84,11 @@ impl Context {
         (self.tasks).spawn(self.draining.clone().run_until_cancelled_owned(work));
     }
 
-    /// Whether a failed write is not to be tried again. A server that has taken over stays to take it.
+    /// Whether a failed write is not to be tried again. A server that has taken over stays to take it,
+    /// and a shared database may be back before the stop gives up on it.
     fn gives_up_on(&self, cause: &StoreError) -> bool {
-        self.draining.is_cancelled() && !matches!(cause, StoreError::Successor(_))
+        use StoreError::{Away, InDoubt, Successor};
+        self.draining.is_cancelled() && !matches!(cause, Successor(_) | Away(_) | InDoubt(_))
     }
 
     /// Counts a call or a message that has been given up, for the metrics and the notices.

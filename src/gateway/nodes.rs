@@ -3,10 +3,10 @@
 //! It goes as it came, so that node checks and records it like any other. One signed header says who
 //! sent it, and keeps it from being passed on again.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::{body::Body, response::Response};
-use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, Version, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri, Version, header};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use ring::hmac;
@@ -24,13 +24,16 @@ use crate::{
     descriptors::SHARES,
     error::Error,
     http_error::HttpError,
-    model::Id,
+    model::{Id, Time},
     store::{IssuerKey, Node, Postgres},
     tls_client::{self, Trust},
 };
 
 const PASSED_ON: HeaderName = HeaderName::from_static("fn-passed-on");
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// A node that hangs is given up much sooner, unless the database is away too.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(3600);
+const SIGNATURE_LIFETIME: Duration = Duration::from_secs(300);
 /// What an HTTP/1.1 connection may buffer in each direction.
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -56,11 +59,14 @@ impl OtherNodes {
     }
 
     /// Who sent the request to the node that has passed it on, if one has.
-    pub fn first_peer(&self, headers: &mut HeaderMap) -> Option<Peer> {
-        let header = headers.remove(PASSED_ON)?;
+    pub fn first_peer<B>(&self, request: &mut Request<B>) -> Option<Peer> {
+        let header = request.headers_mut().remove(PASSED_ON)?;
         let (text, signature) = header.to_str().ok()?.rsplit_once(' ')?;
-        hmac::verify(&self.key, text.as_bytes(), &hex::decode(signature).ok()?).ok()?;
+        let signed = to_sign(text, self.database.node(), request.method(), request.uri());
+        hmac::verify(&self.key, signed.as_bytes(), &hex::decode(signature).ok()?).ok()?;
         let mut words = text.split(' ');
+        let age = Time::now().0.abs_diff(words.next()?.parse().ok()?);
+        (Duration::from_millis(age) < SIGNATURE_LIFETIME).then_some(())?;
         Some(Peer {
             address: words.next()?.parse().ok()?,
             tls: words.next()?.parse().ok()?,
@@ -86,6 +92,14 @@ impl OtherNodes {
         let node = found
             .filter(|it| it.alive)
             .ok_or_else(|| refusal("is down"))?;
+        let own = self.database.node_with(self.database.node());
+        let is_loopback = (node.address.parse()).is_ok_and(|it: SocketAddr| it.ip().is_loopback());
+        if is_loopback && own.is_some_and(|own| own.name != node.name) {
+            return Err(refusal(
+                "needs FN_HOST or FN_NODE_HOST to give an address for other machines",
+            )
+            .into());
+        }
         let place = self.connections.clone().try_acquire_owned();
         let place =
             place.map_err(|_| refusal("has all the connections that this node can open"))?;
@@ -97,8 +111,15 @@ impl OtherNodes {
         if tunnel_charge.is_none() {
             drop_hop_headers(&mut head.headers);
         }
-        let text = format!("{} {} {}", peer.address, peer.tls, peer.trusted);
-        let signature = hex::encode(hmac::sign(&self.key, text.as_bytes()));
+        let text = format!(
+            "{} {} {} {}",
+            Time::now().0,
+            peer.address,
+            peer.tls,
+            peer.trusted
+        );
+        let signed = to_sign(&text, node.id, &head.method, &head.uri);
+        let signature = hex::encode(hmac::sign(&self.key, signed.as_bytes()));
         let signed = HeaderValue::try_from(format!("{text} {signature}"));
         (head.headers).insert(PASSED_ON, signed.map_err(HttpError::internal)?);
         head.version = Version::HTTP_11;
@@ -120,14 +141,18 @@ impl OtherNodes {
                 () = silent => {}
             }
         });
-        let reply = sender.send_request(Request::from_parts(head, body)).await;
-        let mut reply = reply.map_err(|cause| match cause.is_user() {
-            true => HttpError::from_body_error(&cause),
-            false => HttpError::new(
-                StatusCode::BAD_GATEWAY,
-                format!("The node {name} took the call, and gave no reply: {cause}"),
-            ),
-        })?;
+        let reply = timeout(
+            REPLY_TIMEOUT,
+            sender.send_request(Request::from_parts(head, body)),
+        );
+        let mut reply = match reply.await {
+            Ok(Ok(reply)) => reply,
+            Ok(Err(cause)) if cause.is_user() => return Err(HttpError::from_body_error(&cause)),
+            _ => {
+                let message = format!("The node {name} took the request, and gave no reply");
+                return Err(HttpError::new(StatusCode::BAD_GATEWAY, message));
+            }
+        };
         if let (StatusCode::SWITCHING_PROTOCOLS, Some(charge)) = (reply.status(), tunnel_charge) {
             let (near, mut far) = tokio::io::duplex(BUFFER_BYTES / 4);
             let upgraded = hyper::upgrade::on(&mut reply);
@@ -141,6 +166,10 @@ impl OtherNodes {
         drop_hop_headers(reply.headers_mut());
         Ok(reply.map(Body::new))
     }
+}
+
+fn to_sign(text: &str, node: Id, method: &Method, uri: &Uri) -> String {
+    format!("{text} {node} {method} {}", uri.path())
 }
 
 type Connection = http1::Connection<TokioIo<Box<dyn Stream>>, Body>;

@@ -68,41 +68,38 @@ impl Builds {
             return;
         };
         let held = watch.borrow().clone();
-        let lease = self.store.lease(format!("package/{id}"));
+        // Each attempt has a lease of its own, so that a node which can build gets its turn.
+        let attempt = || async {
+            let lease = self.store.lease(format!("package/{id}"));
+            lease.hold(|| self.build(&held)).await
+        };
+        let attempts = attempt.retry(BACK_OFF).notify(|Postponed(cause), _| {
+            self.running.lock().remove(&id);
+            tracing::info!(package = %id, cause, "a build waits for the node");
+        });
         tokio::select! {
             biased;
             _ = HeldPackage::settled(watch) => {}
-            () = lease.hold(|| self.build(&held)) => {}
+            _ = attempts => {}
         }
         self.running.lock().remove(&id);
         self.begun.lock().remove(&id);
     }
 
-    async fn build(&self, held: &HeldPackage) {
-        let (id, Some(builder), Ok(source)) =
-            (held.package.id, held.package.builder(), &held.files)
-        else {
-            return;
-        };
+    async fn build(&self, held: &HeldPackage) -> Result<(), Postponed> {
+        let id = held.package.id;
         // The lease's last holder may just have finished.
         let _ = self.catalog.catch_up().await;
-        if !self.catalog.package(id).is_ok_and(|it| it.awaits_build()) {
-            return;
-        }
-        let outcome = match self.outcome_of_twin(&held.package).await {
-            Some(outcome) => Ok(outcome),
-            None => {
-                let attempts = (|| self.attempt(id, builder, source)).retry(BACK_OFF);
-                let attempts = attempts.notify(|Postponed(cause), _| {
-                    self.running.lock().remove(&id);
-                    tracing::info!(package = %id, cause, "a build waits for the node");
-                });
-                attempts.await
-            }
-        };
-        if let Ok(outcome) = outcome {
+        if let (Some(builder), Ok(source)) = (held.package.builder(), &held.files)
+            && self.catalog.package(id).is_ok_and(|it| it.awaits_build())
+        {
+            let outcome = match self.outcome_of_twin(&held.package).await {
+                Some(outcome) => outcome,
+                None => self.attempt(id, builder, source).await?,
+            };
             self.record(id, builder.clone(), outcome).await;
         }
+        Ok(())
     }
 
     /// Waits for an earlier build of the same source by the same builder, in another environment.
@@ -186,7 +183,7 @@ impl Builds {
         if builder.image_id.is_none() {
             // The build may have pulled the image.
             let found = (self.catalog).look_up_image(&builder.image, builder.pull_policy);
-            builder.image_id = found.await.id().map(str::to_owned);
+            builder.image_id = (found.await.ok()).and_then(|it| it.id().map(str::to_owned));
         }
         let build = Build {
             builder,

@@ -198,7 +198,7 @@ impl PackageService {
         let mut builder = catalog.environment_named(&package.environment)?.builder()?;
         if builder.image_id.is_none() {
             let found = catalog.look_up_image(&builder.image, builder.pull_policy);
-            builder.image_id = match found.await {
+            builder.image_id = match found.await? {
                 ImageLookup::Known(id) => id,
                 // It is taken to be unchanged, so that source which is built needs no new build.
                 ImageLookup::Unknown(_) => {

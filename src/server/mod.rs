@@ -51,6 +51,7 @@ use crate::{
     events::{Events, Overlap},
     invoker::Invoker,
     settings::{LogDestination, Settings},
+    store::Postgres,
     syslog,
     telemetry::Telemetry,
 };
@@ -117,7 +118,15 @@ async fn serve(settings: &Settings, prepare: impl Prepare) -> anyhow::Result<()>
     let max_connections = listener::make_room_for(http.max_connections);
 
     let telemetry = Telemetry::start(settings.telemetry.config())?;
-    let predecessor = Predecessor::await_handover(engine::check(settings)).await?;
+    let check = async {
+        if let Some(url) = settings.storage.postgres() {
+            Postgres::examine(url)
+                .await
+                .with_context(|| url.to_string())?;
+        }
+        engine::check(settings).await
+    };
+    let predecessor = Predecessor::await_handover(check).await?;
     let overlap = (predecessor.as_ref()).map_or_else(Overlap::none, |it| it.overlap.clone());
     let old_node = predecessor.as_ref().map(|it| it.node.clone());
     let starting = Parts::start(
@@ -157,7 +166,15 @@ async fn serve(settings: &Settings, prepare: impl Prepare) -> anyhow::Result<()>
     );
     tokio::spawn(gateways::serve(agent, plain, http.max_connections));
     let grant = Extension(parts.access.grant_all("FN_APPLY"));
-    let mut preparation = Some(prepare(routes.api.clone().layer(grant)));
+    let api = routes.api.clone().layer(grant);
+    let mut preparation = Some(async {
+        // Nodes that start together with the same folder would each try to create its apps.
+        let turn = parts.store.lease("apply".into());
+        if settings.apply.is_some() {
+            turn.wait().await;
+        }
+        prepare(api).await
+    });
     let preparing = async {
         if let Some(preparation) = preparation.take_if(|_| predecessor.is_none()) {
             preparation.await?;

@@ -49,8 +49,7 @@ pub struct Routes {
 
 impl Routes {
     pub async fn respond(&self, mut request: Request<Body>, peer: Peer) -> Response {
-        let first_peer =
-            (self.other_nodes.as_ref()).and_then(|it| it.first_peer(request.headers_mut()));
+        let first_peer = (self.other_nodes.as_ref()).and_then(|it| it.first_peer(&mut request));
         let peer = first_peer.unwrap_or(peer);
         if let Err(refusal) = hosts::settle(&mut request) {
             return refusal.into_response();

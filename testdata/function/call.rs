@@ -70,6 +70,9 @@ pub fn answer(request: &Request, connection: &mut Connection, style: Style) -> i
 
 fn log(request: &Request) -> io::Result<()> {
     request.options("log").for_each(|line| println!("{line}"));
+    if let Ok(name) = std::env::var("TEST_LOG_HEADER") {
+        println!("{}", request.header(&name).unwrap_or_default());
+    }
     for line in request.options("log-err") {
         eprintln!("{line}");
     }

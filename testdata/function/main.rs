@@ -61,6 +61,7 @@
 //! | `TEST_ADDRESS=IP:PORT` | Listens there, whatever `PORT` says |
 //! | `TEST_UNREADY=N` | Answers its first N calls with 503 |
 //! | `TEST_OWN_STATUS=CODE` | Gives every reply that `Fn-Http-Status` |
+//! | `TEST_LOG_HEADER=NAME` | Prints that header of each request |
 //! | `TEST_ON_SIGTERM=exit`, `ignore` | Prints `SIGTERM`, and then does that |
 //! | `TEST_SOCKET_LINK=PATH` | Points `lsnr.sock` there |
 //! | `TEST_LITTER=1` | Leaves private, nested folders in the socket's directory |

@@ -16,5 +16,6 @@ mod operating;
 mod records;
 mod runtimes;
 mod serving;
+mod sharing;
 mod support;
 mod web;

@@ -3,6 +3,7 @@
 use std::{env, fs, path::PathBuf, process::Stdio};
 
 use tokio::{io::AsyncWriteExt, process::Command};
+use tokio_postgres::NoTls;
 
 use crate::support::*;
 
@@ -84,6 +85,12 @@ impl Cluster {
         }
         kubectl("create namespace fnserver").await;
         let database = variable("CLUSTER_DB_URL");
+        let (client, connection) = tokio_postgres::connect(&database, NoTls).await.unwrap();
+        tokio::spawn(connection);
+        (client
+            .batch_execute("DROP SCHEMA IF EXISTS fnserver CASCADE")
+            .await)
+            .unwrap();
         kubectl(&format!(
             "create secret generic fnserver --from-literal=db-url={database} \
              --from-literal=api-token={token}"
@@ -124,20 +131,8 @@ impl Cluster {
         self.server(node).await.0
     }
 
-    /// The servers that share definitions with the node's own, which comes first.
-    pub async fn peers(&self, node: &str) -> Vec<Api> {
-        let mut peers = vec![self.api(node).await];
-        if variable("CLUSTER_DB_URL").starts_with("postgres") {
-            let other = NODES.into_iter().find(|it| *it != node).unwrap();
-            peers.push(self.api(other).await);
-        }
-        peers
-    }
-
-    /// A server to deploy through, and the second node's to call. They differ if they can.
-    pub async fn deployer_and_callee(&self) -> (Api, Api) {
-        let peers = self.peers(NODES[1]).await;
-        (peers.last().unwrap().clone(), peers[0].clone())
+    pub async fn both(&self) -> (Api, Api) {
+        (self.api(NODES[0]).await, self.api(NODES[1]).await)
     }
 
     /// Stops the servers with their functions still deployed.

@@ -81,7 +81,7 @@ async fn assert_gone(pods: &[String]) {
 }
 
 pub async fn under_load_are_survived(cluster: &Cluster) {
-    let (first, second) = (cluster.api(NODES[0]).await, cluster.api(NODES[1]).await);
+    let (first, second) = cluster.both().await;
     let function = deploy(&first, &first, json!({"max_containers": 2})).await;
     let (mut clients, stop) = (JoinSet::new(), CancellationToken::new());
     let struck = Load::start(first.clone(), &function, &mut clients, &stop);

@@ -53,7 +53,7 @@ pub async fn pods_of(function: &Function) -> Vec<Value> {
 
 /// The manual's recipe.
 pub async fn are_deployed_by_the_commands(cluster: &Cluster) {
-    let (first, second) = cluster.deployer_and_callee().await;
+    let (first, second) = cluster.both().await;
     let home = tempfile::tempdir().unwrap();
     let command = async |words: &str| {
         let mut command = fnserver();
@@ -80,7 +80,7 @@ pub async fn are_deployed_by_the_commands(cluster: &Cluster) {
 }
 
 pub async fn run_in_restricted_pods_of_the_node_that_is_called(cluster: &Cluster) {
-    let (first, second) = cluster.deployer_and_callee().await;
+    let (first, second) = cluster.both().await;
     let function = deploy(&first, &second, json!({"memory": 64, "cpus": 500})).await;
 
     let report = second.report(&function).await;

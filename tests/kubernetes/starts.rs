@@ -21,7 +21,7 @@ const REST: Duration = Duration::from_millis(1500);
 const LEAST_GAIN: f64 = 10.0;
 
 pub async fn from_a_pool_beat_a_plain_pod(cluster: &Cluster) {
-    let (first, second) = cluster.deployer_and_callee().await;
+    let (first, second) = cluster.both().await;
     let environments = first.list("/v2/environments?name=python").await;
     let environment = format!(
         "/v2/environments/{}",

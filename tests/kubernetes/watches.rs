@@ -26,7 +26,7 @@ async fn seen(apis: &[Api], function: &Function) -> Vec<String> {
 }
 
 pub async fn and_warm_calls_outlast_a_restart_of_the_api(cluster: &Cluster) {
-    let apis = &cluster.peers(NODES[0]).await;
+    let apis = &<[Api; 2]>::from(cluster.both().await);
     let api = &apis[0];
     add_python(api, "watcher", 0).await;
     let package = package(api, "watcher", "deployment", WATCHER).await;

@@ -140,7 +140,10 @@ async fn newest(api: &Api, mut filter: CallFilter, limit: usize) -> Result<Found
         .running()
         .list(&filter, limit, &api.catalog)
         .await;
-    (filter.statuses).retain(|status| *status != CallStatus::Running);
+    // Of other nodes' running calls, the journal has the detached ones.
+    if api.store.shared().is_none() {
+        (filter.statuses).retain(|status| *status != CallStatus::Running);
+    }
     if !filter.statuses.is_empty() {
         found.join(journal.list(filter, limit).await?, limit);
     }

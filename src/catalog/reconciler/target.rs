@@ -264,6 +264,7 @@ impl Tried {
 }
 
 /// The agent has found the image of a target that had no image id.
+#[derive(Clone)]
 pub struct Pulled {
     pub fn_id: Id,
     pub image: String,

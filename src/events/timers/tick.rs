@@ -71,15 +71,16 @@ impl Tick {
                 _ => call(&context, &queue, submission.clone(), &status, &holdup).await,
             };
             let Err(cause) = offered else { return };
+            // Another node may have room, and none fires while this one holds the tick.
+            if context.store.shared().is_some() && queue.submit(submission.clone()).await.is_ok() {
+                return;
+            }
             holdup.show(format!("a tick waits for the node: {cause}"));
             if context.pause(&trigger.common).await {
                 continue;
             }
-            // A new server, like another node, fires only later ticks.
-            let is_shared = context.draining.is_cancelled() && context.store.shared().is_some();
-            if !(is_shared || context.handed_over.is_cancelled())
-                || queue.submit(submission).await.is_err()
-            {
+            // The new server fires only later ticks.
+            if !context.handed_over.is_cancelled() || queue.submit(submission).await.is_err() {
                 self.drop_for(&cause);
             }
             return;

@@ -25,6 +25,7 @@ use crate::{
     descriptors::SHARES,
     error::Result,
     model::{Id, Refusal, Trigger, TriggerInput, WatchOptions},
+    store::Lease,
 };
 
 type WatchTrigger = TriggerOf<WatchOptions>;
@@ -66,6 +67,7 @@ struct Watcher {
     queue: AsyncCalls,
     engine: Arc<dyn Watch>,
     status: SharedStatus,
+    lease: Option<Arc<Lease>>,
     /// Every event up to here has been queued.
     position: Option<String>,
 }
@@ -83,24 +85,33 @@ pub async fn run(
     mut definition: Definition<WatchOptions>,
     status: SharedStatus,
 ) {
-    let watch = |definition| {
+    let name = format!("trigger/{}", definition.borrow().id);
+    let lease = engine
+        .is_shared()
+        .then(|| Arc::new(context.store.lease(name)));
+    let watch = |definition: Definition<WatchOptions>| {
+        let note = lease.as_ref().and_then(|lease| lease.note());
+        let position = note.and_then(|it| {
+            Some(
+                it.strip_prefix(&note_of(&definition.borrow(), ""))?
+                    .to_owned(),
+            )
+        });
         let watcher = Watcher {
             context: context.clone(),
             queue: queue.clone(),
             engine: engine.clone(),
             status: status.clone(),
-            position: None,
+            lease: lease.clone(),
+            position,
         };
         follow_definition(watcher, definition)
     };
-    if !engine.is_shared() {
+    let Some(lease) = &lease else {
         return watch(definition).await;
-    }
+    };
     // Every node would hear the same events, so one listens and the others stand by.
     status.lock().active = true;
-    let lease = context
-        .store
-        .lease(format!("trigger/{}", definition.borrow().id));
     let current = definition.clone();
     tokio::select! {
         () = lease.hold(|| watch(current.clone())) => {}
@@ -122,6 +133,12 @@ async fn follow_definition(mut watcher: Watcher, mut definition: Definition<Watc
         }
         trigger = next;
     }
+}
+
+/// Tells the next node to watch where to go on. A position means nothing for another subject.
+fn note_of(trigger: &WatchTrigger, position: &str) -> String {
+    let subject = serde_json::json!([trigger.source, trigger.options.filter]);
+    format!("{subject}{position}")
 }
 
 fn subject(trigger: &WatchTrigger) -> WatchSubject {
@@ -188,7 +205,7 @@ impl Watcher {
             {
                 return Ok(Waiting { position, event });
             }
-            self.position = Some(position);
+            self.advance(trigger, position);
         }
         Err(DriverError::Unreachable(
             "the engine ended its events".into(),
@@ -196,12 +213,13 @@ impl Watcher {
     }
 
     async fn await_queue(&mut self, trigger: &WatchTrigger, Waiting { position, event }: Waiting) {
-        let mut holdup = Holdup::new(trigger.id, &self.status);
+        let status = self.status.clone();
+        let mut holdup = Holdup::new(trigger.id, &status);
         while let Err(cause) = self.enqueue(trigger, &position, &event).await {
             holdup.show(format!("an event waits for the queue: {cause}"));
             sleep(PAUSE).await;
         }
-        self.position = Some(position);
+        self.advance(trigger, position);
     }
 
     async fn enqueue(
@@ -221,6 +239,13 @@ impl Watcher {
         };
         note_run(&self.status, self.queue.submit(submission).await?);
         Ok(())
+    }
+
+    fn advance(&mut self, trigger: &WatchTrigger, position: String) {
+        if let Some(lease) = &self.lease {
+            lease.set_note(note_of(trigger, &position));
+        }
+        self.position = Some(position);
     }
 
     fn show(&self, active: bool, error: Option<String>) {

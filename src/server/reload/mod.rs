@@ -170,6 +170,10 @@ impl Serving<'_> {
         let unbuilt = self.parts.catalog.packages(Package::awaits_build, None, 1);
         anyhow::ensure!(unbuilt.is_empty(), "a package is being built; try again");
         self.parts.store.check().await?;
+        if let Some(shared) = self.parts.store.shared() {
+            // No server could start in this one's place.
+            shared.stamp().await?;
+        }
         let prepared = Successor::prepare(request, &self.listeners).await;
         prepared.context(CANNOT_START)
     }

@@ -44,11 +44,12 @@ impl Postgres {
             self.write(insert, &[&id, &chunks, &chunk]).await?;
             chunks += 1;
         }
-        let name_it = "UPDATE blobs SET name = $2, chunks = $3, wanted_at = now() WHERE id = $1";
+        let name_it = "UPDATE blobs SET name = $2, chunks = $3, wanted_at = now()
+                       WHERE id = $1 AND wanted_at > now() - interval '55 minutes'";
         match self.write(name_it, &[&id, &name, &chunks]).await {
             Ok(1) => Ok(()),
             _ if self.keep_blob(name).await.unwrap_or(false) => Ok(()),
-            Ok(_) => Err(io::Error::other("it took over an hour to store")),
+            Ok(_) => Err(io::Error::other("it took nearly an hour to store")),
             Err(cause) => Err(cause),
         }
     }

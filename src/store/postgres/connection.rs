@@ -1,6 +1,14 @@
 //! Connections, each request with a deadline, and errors by cause.
 
-use std::{error::Error as _, fmt::Display, iter, ops::ControlFlow, pin::pin, time::Duration};
+use std::{
+    error::Error as _,
+    fmt::Display,
+    iter,
+    ops::ControlFlow,
+    pin::pin,
+    sync::atomic::{AtomicI64, Ordering::Relaxed},
+    time::Duration,
+};
 
 use bytes::BytesMut;
 use deadpool_postgres::{Manager, Object, PoolError};
@@ -16,9 +24,12 @@ use tokio_postgres::{
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::PostgresUrl;
-use crate::{model::Id, store::StoreError};
+use crate::{
+    model::{Id, Time},
+    store::StoreError,
+};
 
-const CONNECTIONS: usize = 8;
+pub const CONNECTIONS: usize = 8;
 /// Longer than the database's own limit on a statement, so that it is reached only in silence.
 pub const DEADLINE: Duration = Duration::from_secs(12);
 
@@ -153,7 +164,10 @@ impl Connection {
         read: impl Fn(&Row) -> Result<T>,
     ) -> Result<Vec<T>> {
         let mut all = Vec::new();
-        let keep = |row| read(&row).map(|it| ControlFlow::Continue(all.push(it)));
+        let keep = |row| {
+            all.push(read(&row)?);
+            Ok(ControlFlow::Continue(()))
+        };
         let _: ControlFlow<()> = self.each(sql, values, keep).await?;
         Ok(all)
     }
@@ -194,6 +208,15 @@ async fn answer<T>(
         Err(_) => return Err(silence()),
     };
     let severity = error.as_db_error().and_then(|it| it.parsed_severity());
+    // Such as a full disk. The heartbeat may pass meanwhile, so nothing else would tell of it.
+    static TOLD_IN_MINUTE: AtomicI64 = AtomicI64::new(0);
+    let minute = Time::now().0 / 60_000;
+    if severity == Some(Severity::Error) && TOLD_IN_MINUTE.swap(minute, Relaxed) != minute {
+        tracing::warn!(
+            cause = describe(&error),
+            "the shared database refused a statement"
+        );
+    }
     Err(match commits && severity != Some(Severity::Error) {
         true => StoreError::InDoubt(describe(&error)),
         false => error.into(),

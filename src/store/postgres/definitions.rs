@@ -26,7 +26,7 @@ use crate::{
 /// What this node has seen.
 #[derive(Default)]
 pub struct Known {
-    last_stamp: Option<Id>,
+    pub last_stamp: Option<Id>,
     stamps: HashMap<String, Id>,
 }
 

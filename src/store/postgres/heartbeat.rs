@@ -3,7 +3,12 @@
 //!
 //! A notification only makes it look sooner, so one that is lost costs half a second.
 
-use std::{convert::Infallible, future::poll_fn, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    future::poll_fn,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use serde::Serialize;
 use tokio::{
@@ -26,18 +31,17 @@ const INTERVAL: Duration = Duration::from_millis(500);
 /// A database that takes longer is away.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// A renewal that a crash of the database undoes is made again before anyone acts on it.
-const SESSION: &str = "SET synchronous_commit = off; LISTEN fnserver";
+const SESSION: &str = "SET synchronous_commit = local; LISTEN fnserver";
 const BEAT: &str = "
     WITH renewed AS (
         INSERT INTO runs VALUES ($1, $2, now() + make_interval(secs => $3))
         ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at
     ), ended AS (
-        DELETE FROM runs WHERE $4 AND expires_at < now() AND id != $1
+        DELETE FROM runs WHERE expires_at < $4 AND id != $1
     ), released AS (
         UPDATE leases SET run = NULL WHERE run = $1 AND holder = ANY($5)
     )
-    SELECT stamp FROM installation";
+    SELECT stamp, now() FROM installation";
 const NODES: &str = "
     SELECT id, name, address, is_tls, EXISTS (SELECT FROM runs WHERE node = nodes.id)
     FROM nodes ORDER BY name, address, id";
@@ -59,6 +63,8 @@ pub struct Node {
 struct Contact {
     since: Instant,
     last: Instant,
+    /// Its own time at the last heartbeat. The next may reach it only after a long stall.
+    its_time: Option<SystemTime>,
 }
 
 impl Postgres {
@@ -166,7 +172,11 @@ impl Postgres {
             let beat = within(client.prepare(BEAT)).await?;
             let nodes = within(client.prepare(NODES)).await?;
             let (since, last) = (Instant::now(), Instant::now());
-            let mut contact = Contact { since, last };
+            let mut contact = Contact {
+                since,
+                last,
+                its_time: None,
+            };
             loop {
                 self.beat(&client, [&beat, &nodes], &mut contact).await?;
                 let _ = timeout(INTERVAL, self.beat_now.notified()).await;
@@ -190,11 +200,12 @@ impl Postgres {
             contact.since = now;
         }
         contact.last = now;
-        let may_end_runs = now - contact.since > lease;
+        let expired_by = contact.its_time.filter(|_| now - contact.since > lease);
         let (node, seconds) = (self.node(), lease.as_secs_f64());
         let released = self.released.lock().clone();
-        let values: Values = &[&self.run, &node, &seconds, &may_end_runs, &released];
-        let stamp = Some(first(&within(client.query_one(beat, values)).await?)?);
+        let values: Values = &[&self.run, &node, &seconds, &expired_by, &released];
+        let stamp: Option<Id>;
+        (stamp, contact.its_time) = pair(&within(client.query_one(beat, values)).await?)?;
         self.released.lock().drain(..released.len());
         let nodes = within(client.query(nodes, &[])).await?;
         *self.nodes.write() = nodes.iter().map(node_of).collect::<Result<_>>()?;

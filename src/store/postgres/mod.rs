@@ -79,6 +79,7 @@ pub struct Postgres {
     cancellations: broadcast::Sender<Id>,
     audit: access::AuditWriter,
     copier: journal::Copier,
+    submissions: queue::Submissions,
     backlog: AtomicU64,
     /// By function, the calls of a claim whose commit was never answered.
     claims_in_doubt: Mutex<HashMap<Id, Vec<Id>>>,
@@ -140,6 +141,7 @@ impl Postgres {
             cancellations: broadcast::Sender::new(256),
             audit: access::AuditWriter::default(),
             copier: journal::Copier::default(),
+            submissions: queue::Submissions::default(),
             backlog: AtomicU64::new(0),
             claims_in_doubt: Mutex::default(),
             handed_over: closed.child_token(),

@@ -5,16 +5,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
 use tokio::task::spawn_blocking;
 
 use super::{
-    Postgres,
+    Postgres, START_PATIENCE,
     access::{insert_token, put_audit_record},
-    connection::first,
-    definitions, journal, queue,
-    schema::LOCK,
+    connection::{Connection, first},
+    definitions, journal, queue, reach,
+    schema::{self, LOCK},
 };
 use crate::{
     model::{AsyncState, Id},
@@ -65,14 +65,17 @@ impl Move {
             source.path.display()
         );
         let from = Arc::new(spawn_blocking(|| Sqlite::open(source)).await??);
-        let to = Postgres::connect(target.clone(), &config, from.clone()).await;
-        let to = to.with_context(|| format!("cannot open {url}"))?;
+        let opened = async {
+            // Opening may change the format or the key, which must not happen to an installation.
+            require_free(&mut reach(&target.url, START_PATIENCE).await?.0.get().await?).await?;
+            Postgres::connect(target.clone(), &config, from.clone()).await
+        };
+        let to = opened
+            .await
+            .map_err(|cause| anyhow!("nothing was moved to {url}: {cause:#}"))?;
         let mut db = to.pool.begin().await?;
         db.script(LOCK).await?;
-        ensure!(
-            db.one(IS_FREE, &[], first::<bool>).await?,
-            "{url} has an installation already, or a node is running on it. Nothing was moved"
-        );
+        require_free(&mut db).await?;
         db.script(CLEAR).await?;
         db.commit().await?;
         config.postgres = Some(target);
@@ -183,4 +186,13 @@ impl Move {
             db.commit().await?;
         }
     }
+}
+
+async fn require_free(db: &mut Connection) -> Result<()> {
+    let is_free = schema::format(db).await? == 0 || db.one(IS_FREE, &[], first).await?;
+    ensure!(
+        is_free,
+        "the database has an installation already, or a node is running on it"
+    );
+    Ok(())
 }

@@ -32,7 +32,8 @@ CREATE TABLE leases (
     name   text PRIMARY KEY,
     holder bytea NOT NULL,
     run    bytea REFERENCES runs ON DELETE SET NULL, -- null while it is free
-    mark   bigint NOT NULL                           -- a timer's last tick, or 0
+    mark   bigint NOT NULL,                          -- a timer's last tick, or 0
+    note   text                                      -- where a watch has got to
 );
 
 CREATE TABLE definitions (
@@ -174,6 +175,7 @@ CREATE TABLE calls (
 );
 CREATE INDEX calls_by_number ON calls (number);
 CREATE INDEX calls_by_function ON calls (fn_id, id);
+CREATE INDEX calls_by_app ON calls (app_id);
 CREATE INDEX calls_notable ON calls (id) WHERE is_notable;
 
 CREATE TABLE call_logs (

@@ -33,17 +33,19 @@ const FORGOTTEN: &str = "
     )";
 const OUTPUT: &str = "
     DELETE FROM output WHERE (fn_id, position) IN (
-        SELECT fn_id, position FROM (
-            SELECT fn_id, position, time, sum(size) OVER (ORDER BY time DESC, position DESC) AS newer
-            FROM output
-        ) AS it WHERE time < $1 OR newer > $2::bigint LIMIT 10000
+        SELECT fn_id, position FROM output
+        WHERE time < $1 OR (SELECT sum(size) FROM output) > $2::bigint ORDER BY time LIMIT 2000
     )";
 /// What a deploy has stored is kept for an hour, in which its definition is saved.
-const UNUSED: [&str; 6] = [
-    "DELETE FROM blobs WHERE id IN (
-         SELECT id FROM blobs WHERE wanted_at < now() - interval '1 hour'
-         AND (name IS NULL OR name NOT IN (SELECT unnest(blobs) FROM definitions)) LIMIT 1
-     ) AND wanted_at < now() - interval '1 hour'",
+const UNUSED: [&str; 8] = [
+    "UPDATE blobs SET name = NULL WHERE wanted_at < now() - interval '1 hour'
+     AND name IS NOT NULL AND name NOT IN (SELECT unnest(blobs) FROM definitions)",
+    "DELETE FROM blob_chunks WHERE (blob, number) IN (
+         SELECT blob, number FROM blob_chunks JOIN blobs ON id = blob
+         WHERE name IS NULL AND wanted_at < now() - interval '1 hour' LIMIT 32
+     )",
+    "DELETE FROM blobs WHERE name IS NULL AND wanted_at < now() - interval '1 hour'
+     AND NOT EXISTS (SELECT FROM blob_chunks WHERE blob = id)",
     "DELETE FROM images WHERE wanted_at < now() - interval '1 hour'
      AND 'image/' || id NOT IN (SELECT unnest(blobs) FROM definitions)",
     "DELETE FROM leases WHERE run IS NULL AND name NOT IN (SELECT key FROM definitions)",
@@ -77,21 +79,25 @@ impl Postgres {
         max_records: i64,
         is_thorough: bool,
     ) -> Result<()> {
-        self.end_lost_calls().await?;
-        self.repeat(RECORDS, &[&oldest, &max_records]).await?;
-        self.repeat(LOGS, &[&MAX_LOG_BYTES]).await?;
+        // One step that fails keeps no other from its turn.
+        let mut outcomes = vec![
+            self.end_lost_calls().await,
+            self.repeat(RECORDS, &[&oldest, &max_records]).await,
+            self.repeat(LOGS, &[&MAX_LOG_BYTES]).await,
+        ];
         if is_thorough {
-            self.repeat(FORGOTTEN, &[]).await?;
-            self.repeat(OUTPUT, &[&oldest, &BOUNDS.all]).await?;
+            outcomes.push(self.repeat(FORGOTTEN, &[]).await);
+            outcomes.push(self.repeat(OUTPUT, &[&oldest, &BOUNDS.all]).await);
             for Resolution { period, kept } in [Resolution::FINE, Resolution::COARSE] {
                 let history = "DELETE FROM call_history WHERE period = $1 AND start < $2";
-                (self.repeat(history, &[&period, &(Time::now().0 - kept - period)])).await?;
+                let before = Time::now().0 - kept - period;
+                outcomes.push(self.repeat(history, &[&period, &before]).await);
             }
             for statement in UNUSED {
-                self.repeat(statement, &[]).await?;
+                outcomes.push(self.repeat(statement, &[]).await);
             }
         }
-        Ok(())
+        outcomes.into_iter().collect()
     }
 
     /// Until it changes no more rows.

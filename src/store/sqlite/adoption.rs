@@ -80,7 +80,7 @@ fn row(row: &rusqlite::Row) -> rusqlite::Result<Row> {
         };
         Ok((name.to_owned(), text))
     };
-    let names = row.as_ref().column_names().into_iter();
+    let names = row.as_ref().column_names();
     names.map(value).collect::<Result<_, _>>().map(Row)
 }
 

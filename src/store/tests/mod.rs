@@ -2,6 +2,8 @@
 
 mod nodes;
 mod opening;
+#[path = "../../../tests/e2e/support/ports.rs"]
+mod ports;
 #[path = "../../../tests/e2e/support/postgres.rs"]
 mod server;
 mod suite;

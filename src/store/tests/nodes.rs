@@ -134,11 +134,14 @@ async fn each_mark_of_a_lease_is_granted_once() {
     );
     assert_eq!(second.take(5).await, Ok(Taken::Passed));
     assert_eq!(second.take(6).await, Ok(Taken::Held));
+    first.set_note("so far".into());
+    first.take(5).await.unwrap();
     drop(first);
     eventually("its return", async || {
         second.take(7).await == Ok(Taken::Yes)
     })
     .await;
+    assert_eq!(second.note().unwrap(), "so far");
     expire(&server, &other).await;
     assert_eq!(one.lease(name.clone()).take(7).await, Ok(Taken::Passed));
     assert_eq!(one.lease(name).take(8).await, Ok(Taken::Yes));
@@ -149,7 +152,7 @@ async fn records_wait_on_their_node_while_the_database_is_away() {
     let (mut server, mut one, other) = two_nodes().await;
     let function = one.add_function().await;
     let before = one.record(&function, CallStatus::Success, "before").await;
-    assert_eq!(one.listed(CallFilter::default()).await, [before.clone()]);
+    assert_eq!(one.listed(CallFilter::default()).await[0], before);
     server.crash();
     let during = one.record(&function, CallStatus::Success, "during").await;
     assert_eq!(

@@ -6,7 +6,7 @@ mod images;
 mod leftovers;
 mod networks;
 #[path = "../../../drivers/tests/docker/registry.rs"]
-mod registry;
+pub mod registry;
 mod warnings;
 
 /// Runs a `docker` command when the test ends, however it ends.

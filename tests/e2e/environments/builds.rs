@@ -1,7 +1,7 @@
 use super::*;
 use crate::support::{MIB, assert_contains, docker, eventually, try_docker};
 
-const JOBS: &str = "fnserver.role=job";
+pub const JOBS: &str = "fnserver.role=job";
 
 /// An environment whose build runs the source's `build.sh`.
 pub async fn building(server: &Server, name: &str) {

@@ -1,6 +1,6 @@
 //! Environments, packages and builds, on the runtime that runs shell scripts.
 
-mod builds;
+pub mod builds;
 mod functions;
 mod packages;
 mod pools;
@@ -73,7 +73,7 @@ fn tar_gz(files: &[(&str, &str)]) -> Vec<u8> {
     archive.into_inner().unwrap().finish().unwrap()
 }
 
-async fn deploy(server: &Server, package: &Value, mut fields: Value) -> Function {
+pub async fn deploy(server: &Server, package: &Value, mut fields: Value) -> Function {
     fields["environment"] = package["environment"].clone();
     fields["package"] = package["id"].clone();
     server.deploy(fields).await

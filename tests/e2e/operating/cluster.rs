@@ -1,5 +1,8 @@
 //! Three nodes behind real HAProxy, on the configuration that is shipped, and light load on them.
 
+// The chaos tests include this module too, and each program uses a part of it.
+#![allow(dead_code)]
+
 use std::{collections::BTreeMap, fs, sync::Arc, time::Duration};
 
 use http::Method;
@@ -21,20 +24,23 @@ const PAUSE: Duration = Duration::from_millis(40);
 pub struct Cluster {
     pub nodes: Vec<Server>,
     pub balancer: Api,
+    pub management: Api,
     _haproxy: Child,
     _apps: TempDir,
 }
 
 impl Cluster {
     /// The app `shop` has `echo`, with a trigger, and `hog`, which needs a whole node.
-    pub async fn start() -> Self {
+    pub async fn start(settings: Builder) -> Self {
         let apps = write_apps().await;
         let address = format!("127.0.0.1:{}", free_port());
         let mut haproxy = Command::new(tool("haproxy").await);
         haproxy.env("BALANCER_ADDRESS", &address);
+        let management = format!("127.0.0.1:{}", free_port());
+        haproxy.env("MANAGEMENT_ADDRESS", &management);
         let mut nodes = Vec::new();
         for number in 1..=3 {
-            let node = Server::builder()
+            let node = (settings.clone())
                 .env("FN_PORT", free_port())
                 .env("FN_APPLY", apps.path().display())
                 .env("FN_ENABLE_NB_RESOURCE_TRACKER", true)
@@ -51,6 +57,7 @@ impl Cluster {
         let cluster = Self {
             nodes,
             balancer: Api::at(&format!("http://{address}"), None),
+            management: Api::at(&format!("http://{management}"), None),
             _haproxy: haproxy.spawn().unwrap(),
             _apps: apps,
         };

@@ -1,4 +1,4 @@
-//! Several nodes behind HAProxy: one is filled, one drained and one killed, under load.
+//! Nodes that share nothing, behind HAProxy: one is filled, one drained and one killed, under load.
 
 use http::Method;
 use nix::sys::signal::Signal;
@@ -11,9 +11,9 @@ use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_refused_call_moves_to_another_node_and_no_call_runs_twice() {
-    let mut cluster = Cluster::start().await;
+    let mut cluster = Cluster::start(Server::builder()).await;
     let home = node_of(&marked(&cluster.balancer, "first").await.expect(200));
-    only_calls_by_name_pass(&cluster).await;
+    only_calls_pass(&cluster).await;
     a_functions_own_503_is_passed_on(&cluster).await;
 
     let load = Load::start(&cluster.balancer);
@@ -37,8 +37,8 @@ async fn a_refused_call_moves_to_another_node_and_no_call_runs_twice() {
     futures_util::future::join_all(cluster.nodes.into_iter().map(Server::finish)).await;
 }
 
-async fn only_calls_by_name_pass(cluster: &Cluster) {
-    for path in ["/v2/apps", "/metrics", "/invoke/01MANWMRK0E9Y8T3B6K1V0ZR5C"] {
+async fn only_calls_pass(cluster: &Cluster) {
+    for path in ["/v2/apps", "/metrics"] {
         let reply = cluster.balancer.get(path).await;
         reply.expect_error(404, "Ask a node");
     }

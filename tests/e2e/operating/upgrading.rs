@@ -1,13 +1,15 @@
-//! The backups in `testdata/databases`, one in each format, which every later version must open.
+//! The backups and dumps in `testdata/databases`, one in each format, which every later version must open.
 //!
-//! A change to the schema needs a migration, and then a backup in the new format:
+//! A change to the schema needs a migration, and then a sample of the new format:
 //!
 //! ```sh
-//! cargo test --test e2e operating::upgrading::store -- --ignored
+//! cargo test --test e2e upgrading::store_a_backup -- --ignored    # SQLite
+//! cargo test --test e2e upgrading::store_a_dump -- --ignored      # PostgreSQL
 //! ```
 
 use std::{
     fs,
+    io::Write,
     path::{Path, PathBuf},
 };
 
@@ -110,16 +112,116 @@ async fn every_stored_format_opens_whole_and_ends_with_todays_schema() {
         let cause = "the schema changed without a migration in src/store/sqlite/schema.rs";
         assert_eq!(schema(&server.database()), today, "{cause}");
 
-        let answers = fs::read(stored(format, "json")).unwrap();
-        let answers: Value = serde_json::from_slice(&answers).unwrap();
-        for (path, then) in answers.as_object().unwrap() {
-            assert_kept(&answer(&server, path).await, then, path);
-        }
+        assert_all_kept(&server, &answers(format)).await;
         assert_it_all_runs(&mut server).await;
         if format >= 2 {
             assert_the_volume_has_its_file(&server).await;
         }
         server.finish().await;
+    }
+}
+
+/// The backup that the samples of PostgreSQL's formats were made from.
+const MOVED_FORMAT: u32 = 3;
+
+/// A server on PostgreSQL, in the directory of one that has restored that backup.
+async fn moved_to(database: &PostgresServer) -> Server {
+    let mut server = timeless().env("FN_ASYNC_CONCURRENCY", 0).prepare();
+    let mut archive = tar::Archive::new(fs::File::open(stored(MOVED_FORMAT, "tar")).unwrap());
+    archive.unpack(server.home().join("data")).unwrap();
+    server.start_again().await;
+    let mut migrate = server.command();
+    migrate.arg("migrate").env("FN_DB_URL", database.url());
+    migrate.env("FN_CALL_RETENTION", "0");
+    assert_contains(run(&mut migrate).await.failure(), "stop it");
+    server.stop().await;
+    assert_contains(run(&mut migrate).await.success(), "Moved ");
+    server.set_env("FN_DB_URL", database.url());
+    server
+}
+
+async fn dump(database: &PostgresServer, options: &[&str]) -> String {
+    let mut dump = postgres_script();
+    dump.args([
+        "run",
+        "pg_dump",
+        "--no-owner",
+        "--schema=fnserver",
+        &database.url(),
+    ]);
+    dump.args(options);
+    let text = run(&mut dump.into()).await.success();
+    // Comments name the day's version, and a backslash begins a command for psql.
+    let is_sql =
+        |line: &&str| !line.is_empty() && !line.starts_with("--") && !line.starts_with('\\');
+    text.lines()
+        .filter(is_sql)
+        .flat_map(|line| [line, "\n"])
+        .collect()
+}
+
+fn stored_dump(format: &str) -> PathBuf {
+    repository().join(format!("testdata/databases/postgres-{format}.sql"))
+}
+
+#[tokio::test]
+#[ignore = "writes to testdata/databases"]
+async fn store_a_dump_in_the_current_format_of_postgresql() {
+    let database = PostgresServer::start().await;
+    moved_to(&database).await.finish().await;
+    // The images of the day are large.
+    (database.sql("DELETE FROM fnserver.blobs WHERE name LIKE 'image/%'")).await;
+    let format = database
+        .sql("SELECT format FROM fnserver.installation")
+        .await;
+    // This fails if the file exists: a stored format never changes.
+    let mut file = fs::File::create_new(stored_dump(&format[0])).unwrap();
+    (file.write_all(dump(&database, &["--inserts"]).await.as_bytes())).unwrap();
+}
+
+#[tokio::test]
+async fn an_installation_moves_to_postgresql_whole_and_every_stored_format_of_that_opens() {
+    let database = PostgresServer::start().await;
+    let mut moved = answers(MOVED_FORMAT);
+    // A cursor belongs to its database.
+    for answer in moved.as_object_mut().unwrap().values_mut() {
+        (answer["body"].as_object_mut()).map(|body| body.remove("next_cursor"));
+    }
+    let mut server = moved_to(&database).await;
+    server.start_again().await;
+    assert_all_kept(&server, &moved).await;
+    assert_it_all_runs(&mut server).await;
+    assert_the_volume_has_its_file(&server).await;
+    server.finish().await;
+
+    let today = dump(&database, &["--schema-only"]).await;
+    let newest = database
+        .sql("SELECT format FROM fnserver.installation")
+        .await;
+    for format in 1..=newest[0].parse().unwrap() {
+        let stored = fs::read_to_string(stored_dump(&u32::to_string(&format)));
+        database.sql("DROP SCHEMA fnserver CASCADE").await;
+        database
+            .sql(&stored.expect("each format has a stored dump"))
+            .await;
+        let node = timeless().env("FN_DB_URL", database.url());
+        let mut server = node.env("FN_ASYNC_CONCURRENCY", 0).start().await;
+        let cause = "the schema changed without a migration in src/store/postgres/schema.rs";
+        assert_eq!(dump(&database, &["--schema-only"]).await, today, "{cause}");
+        assert_all_kept(&server, &moved).await;
+        assert_it_all_runs(&mut server).await;
+        server.stop().await;
+        server.finish().await;
+    }
+}
+
+fn answers(format: u32) -> Value {
+    serde_json::from_slice(&fs::read(stored(format, "json")).unwrap()).unwrap()
+}
+
+async fn assert_all_kept(server: &Server, answers: &Value) {
+    for (path, then) in answers.as_object().unwrap() {
+        assert_kept(&answer(server, path).await, then, path);
     }
 }
 

@@ -3,6 +3,7 @@
 
 use std::{fs, os::unix::fs::MetadataExt, process::Stdio};
 
+use nix::sys::signal::Signal;
 use tokio::{
     net::TcpStream,
     process::{Child, Command},
@@ -170,4 +171,38 @@ async fn certificates_are_obtained_renewed_and_kept_and_a_failure_says_why() {
         );
     }
     server.finish().await;
+}
+
+#[tokio::test]
+async fn of_nodes_that_share_a_database_one_orders_and_all_prove_and_serve() {
+    let (database, port) = (PostgresServer::start().await, free_port());
+    let (pebble, own) = (Pebble::start(port).await, Identity::named(&["127.0.0.1"]));
+    let node = (own.serve().env("FN_DB_URL", database.url()))
+        .env("FN_ACME_DIRECTORY", &pebble.directory)
+        .env("FN_ACME_CA_FILE", pebble.identity.certificate().display())
+        .env("FN_ACME", true)
+        .env("NO_PROXY", "127.0.0.1");
+    // The authority reaches only this node, and this node cannot reach the authority.
+    let reached = node.clone().env("FN_PORT", port);
+    let reached = reached.env("FN_ACME_CA_FILE", own.certificate().display());
+    let (reached, ordering) = tokio::join!(reached.start(), node.start());
+    let data = json!({"volumes": [{"name": "data", "path": "/data"}]});
+    let function = ordering.deploy(data).await;
+    // Nodes speak TLS to each other too.
+    reached.read(&function.path()).await;
+    reached.invoke(&function).await.expect(200);
+    reached.signal(Signal::SIGSTOP);
+    (add_trigger(&ordering, &function, json!({"host": "site.test"})).await).expect(200);
+    let is_held = "SELECT 1 FROM fnserver.leases WHERE name = 'certificate/site.test'";
+    eventually("an order", async || !database.sql(is_held).await.is_empty()).await;
+    reached.signal(Signal::SIGCONT);
+
+    eventually("one certificate on both", async || {
+        let served = pebble.served(&reached, "site.test").await;
+        served.is_some() && served == pebble.served(&ordering, "site.test").await
+    })
+    .await;
+    assert_eq!(log_lines(&reached, "obtained", "site.test"), [""; 0]);
+    reached.finish().await;
+    ordering.finish().await;
 }

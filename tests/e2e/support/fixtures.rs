@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeMap,
     io::{Cursor, Write},
-    net::TcpListener,
     path::{Path, PathBuf},
     process::Command,
     sync::{Arc, OnceLock},
@@ -54,12 +53,6 @@ async fn script(name: &'static str, argument: &str) -> String {
 /// A name that nothing else on the machine has, fit for Docker and for the API.
 pub fn unique(prefix: &str) -> String {
     format!("{prefix}-{:012x}", rand::random::<u64>() >> 16)
-}
-
-/// A loopback port that was free a moment ago.
-pub fn free_port() -> u16 {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    listener.local_addr().unwrap().port()
 }
 
 /// No file in it is executable.

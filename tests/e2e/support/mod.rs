@@ -14,6 +14,7 @@ mod api;
 mod builder;
 mod docker;
 mod fixtures;
+mod ports;
 mod postgres;
 mod probes;
 mod proxy;
@@ -26,7 +27,8 @@ pub use builder::{Builder, Output, cli, fnserver, run};
 pub use docker::{
     ImageHolds, TempImage, docker, docker_blocking, docker_socket, inspect, try_docker,
 };
-pub use fixtures::{free_port, image, repository, test_image, tool, unique, zip_of};
+pub use fixtures::{image, repository, test_image, tool, unique, zip_of};
+pub use ports::free_port;
 pub use postgres::{PostgresServer, postgres_script};
 pub use probes::Probes;
 pub use proxy::DockerProxy;

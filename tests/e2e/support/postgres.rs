@@ -2,9 +2,8 @@
 
 use std::{
     fs::{self, File},
-    net::TcpListener,
     path::{Path, PathBuf},
-    process::{Child, Command},
+    process::{Child, Command, Stdio},
     time::{Duration, Instant},
 };
 
@@ -27,13 +26,11 @@ pub fn postgres_script() -> Command {
 
 impl PostgresServer {
     pub async fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut server = Self {
-            port: listener.local_addr().unwrap().port(),
+            port: super::ports::free_port(),
             home: TempDir::new().unwrap(),
             process: None,
         };
-        drop(listener);
         server.start_with(&[]).await;
         server
     }
@@ -51,7 +48,11 @@ impl PostgresServer {
             "shared_buffers=32MB",
         ];
         command.args(always.iter().chain(settings).flat_map(|it| ["-c", it]));
-        let mut process = command.stderr(File::create(&log).unwrap()).spawn().unwrap();
+        let mut process = command
+            .stdout(Stdio::null())
+            .stderr(File::create(&log).unwrap())
+            .spawn()
+            .unwrap();
         let deadline = Instant::now() + Duration::from_secs(300);
         while tokio_postgres::connect(&self.url(), NoTls).await.is_err() {
             let has_failed = process.try_wait().unwrap().is_some() || Instant::now() > deadline;

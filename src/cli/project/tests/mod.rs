@@ -118,7 +118,7 @@ fn every_func_yaml_in_the_manual_is_accepted() {
             if text.starts_with("scrape_configs") || text.contains("${") {
                 continue;
             }
-            let code = if text.contains("runtime:") {
+            let code = if text.contains("runtime:") || text.contains("environment:") {
                 ""
             } else {
                 "image: i"

@@ -56,7 +56,8 @@ struct Wanted {
     certificate: Option<Arc<Certificate>>,
     next_order: Timestamp,
     delays: ExponentialBackoff,
-    /// Kept between failures, so that the nodes together fail no more often than one.
+    /// Kept between failures, so that the nodes together fail no more often than one. After some
+    /// hours another node gets its turn, since the fault may be this one's.
     lease: Option<Lease>,
 }
 
@@ -263,6 +264,7 @@ impl Acme {
             Err(error) => {
                 let delay = wanted.delays.next().unwrap_or(LONGEST_DELAY);
                 wanted.next_order = Timestamp::now() + delay;
+                wanted.lease.take_if(|_| delay == LONGEST_DELAY);
                 let error = format!("{error:#}");
                 tracing::warn!(host, error, retry_in = ?delay, "cannot obtain a certificate");
             }

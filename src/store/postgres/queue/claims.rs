@@ -25,15 +25,18 @@ impl Postgres {
         self.settle(&mut db, &ended).await?;
         self.undo_claims_in_doubt(&mut db, claim.fn_id).await?;
 
+        // A node that is behind on definitions might run old code, or miss the call's revision.
+        let seen = self.known.lock().last_stamp;
         let due = format!(
             "SELECT {COLUMNS}, headers, body FROM (
                  SELECT * FROM async_calls
                  WHERE fn_id = $1 AND state = 0 AND at <= $2 AND $3 IN (SELECT id FROM runs)
+                 AND $5 = (SELECT definitions FROM installation)
                  ORDER BY at, id LIMIT $4 FOR UPDATE SKIP LOCKED
              ) AS due LEFT JOIN async_payloads USING (id) ORDER BY at, id"
         );
         let (now, mut claimed) = (Time::now(), Claimed::default());
-        let values: Values = &[&claim.fn_id, &now.0, &self.run, &signed(claim.limit)];
+        let values: Values = &[&claim.fn_id, &now.0, &self.run, &signed(claim.limit), &seen];
         for (mut call, request) in db.all(&due, values, row::with_payload).await? {
             match (call.state, request) {
                 (AsyncState::Queued, Some(request)) => {
@@ -88,8 +91,11 @@ impl Postgres {
         let Some(ids) = self.claims_in_doubt.lock().get(&fn_id).cloned() else {
             return Ok(());
         };
+        // It waits for that commit, if it is still under way.
+        let lock = "SELECT FROM async_calls WHERE id = ANY($1) FOR UPDATE";
+        db.execute(lock, &[&ids]).await?;
         let held = format!(
-            "SELECT {COLUMNS} FROM async_calls WHERE id = ANY($1) AND state = 1 AND run = $2 FOR UPDATE"
+            "SELECT {COLUMNS} FROM async_calls WHERE id = ANY($1) AND state = 1 AND run = $2"
         );
         let mut calls = db.all(&held, &[&ids, &self.run], row::call).await?;
         for call in &mut calls {

@@ -6,12 +6,16 @@ pub mod row;
 use std::{collections::BTreeSet, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use async_trait::async_trait;
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::timeout,
+};
 use tokio_postgres::Row;
 
 use self::row::COLUMNS;
 use super::{
     Postgres,
-    connection::{Connection, Result, Values, column, first, pair, signed},
+    connection::{CONNECTIONS, Connection, DEADLINE, Result, Values, column, first, pair, signed},
     journal::{self, Record},
 };
 use crate::{
@@ -22,6 +26,29 @@ use crate::{
 /// The most calls that one statement removes.
 const BATCH: i64 = 500;
 
+/// Keeps a burst of new calls from taking all connections, or waiting without bound.
+pub struct Submissions {
+    waiting: Semaphore,
+    writing: Semaphore,
+}
+
+impl Default for Submissions {
+    fn default() -> Self {
+        Self {
+            waiting: Semaphore::new(1024),
+            writing: Semaphore::new(CONNECTIONS / 2),
+        }
+    }
+}
+
+impl Submissions {
+    async fn enter(&self) -> Result<SemaphorePermit<'_>> {
+        let _place = self.waiting.try_acquire().or(Err(StoreError::Overloaded))?;
+        let turn = timeout(DEADLINE, self.writing.acquire()).await.ok();
+        turn.and_then(Result::ok).ok_or(StoreError::Overloaded)
+    }
+}
+
 #[async_trait]
 impl Queue for Postgres {
     async fn submit(
@@ -30,6 +57,7 @@ impl Queue for Postgres {
         request: Payload,
         bounds: QueueBounds,
     ) -> Result<Id, QueueError> {
+        let _turn = self.submissions.enter().await?;
         let mut db = self.pool.get().await?;
         let earlier =
             "SELECT id FROM async_calls WHERE id = $1 OR fn_id = $2 AND idempotency_key = $3";
