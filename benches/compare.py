@@ -12,6 +12,7 @@ import deploys
 import mixed
 import report
 import saving
+import sharing
 import starts
 import warm
 import web
@@ -37,6 +38,8 @@ PARTS: dict[str, Callable[[Setup], Results]] = {
     "web": lambda setup: {OURS: web.measure(setup.ours.binary, setup.echo)},
     "lambda-first": aws.first_calls,
     "lambda-warm": aws.warm_calls,
+    "shared-calls": sharing.calls,
+    "two-nodes": sharing.two_nodes,
     "deploys": lambda setup: {OURS: deploys.edits(setup.ours.binary)},
 }
 

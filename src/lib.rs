@@ -1,4 +1,4 @@
-//! A single-node function runner over Docker. See `docs/architecture.md`.
+//! A function runner over Docker. See `docs/architecture.md`.
 //!
 //! This library is the inside of the `fnserver` binary, not a stable interface.
 

@@ -85,7 +85,10 @@ fn start_server(client: &Client, data: &str) -> Result<Child> {
         command.arg("--allow-docker-sandbox");
     }
     let mut notice = format!("Starting a server at {}", client.base());
-    if variable("FN_DB_URL")?.is_none() {
+    if variable("FN_DB_URL")?
+        .or(variable("FN_DATA_DIR")?)
+        .is_none()
+    {
         let directory = data_directory(data)?;
         notice += &format!(", with its data in {}", directory.display());
         command.arg(format!("--db-url=sqlite3://{}/fn.db", directory.display()));

@@ -52,6 +52,8 @@ pub fn init(settings: &Logging) -> anyhow::Result<()> {
     // Libraries log whole requests at debug level, credentials included.
     let filter = Targets::new()
         .with_default(settings.log_level.min(Level::WARN))
+        // The store tells of an outage once, and this would for each connection.
+        .with_target("deadpool", Level::ERROR.min(settings.log_level))
         .with_target("fnserver", settings.log_level);
     let subscriber = tracing_subscriber::registry().with(lines).with(filter);
     tracing::subscriber::set_global_default(subscriber)?;

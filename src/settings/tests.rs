@@ -116,7 +116,11 @@ fn a_bad_value_is_named_with_its_variable_and_the_reason() {
 fn a_refused_secret_is_not_repeated() {
     for (name, value) in [
         ("FN_API_TOKEN", "hunter2 and more"),
-        ("FN_DB_URL", "postgres://fn:hunter2@db/fn"),
+        ("FN_DB_URL", "mysql://fn:hunter2@db/fn"),
+        ("FN_DB_URL", "postgres://fn:a/hunter2@db/fn"),
+        ("FN_DB_URL", "postgres://fn:hunter2@db/fn?sslmode=yes"),
+        ("FN_NODE_LEASE", "1s"),
+        ("FN_NODE_HOST", "node:8080"),
     ] {
         let message = refusal(name, value);
         assert!(message.contains(name) && !message.contains("hunter2"));

@@ -19,7 +19,7 @@ pub const IGNORED: &[(&[&str], &str)] = &[
     ),
     (
         &["FN_DS_DB_PING_MAX_RETRIES", "FN_MQ_URL", "FN_LOGSTORE_URL"],
-        "everything is stored in the SQLite file at FN_DB_URL",
+        "everything is stored in the database at FN_DB_URL",
     ),
     (
         &[

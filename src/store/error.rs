@@ -24,7 +24,7 @@ pub enum StoreError {
          directory"
     )]
     Damaged(String),
-    #[error("the shared database is away, and nothing was changed: {0}")]
+    #[error("the shared database is away: {0}")]
     Away(String),
     #[error(
         "the shared database went away during a commit, which it may or may not have made: {0}"
