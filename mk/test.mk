@@ -4,7 +4,7 @@ TEST_TOOLS += docker-registry
 
 .PHONY: test chaos fixtures
 
-test: fixtures ## Run every test but the chaos tests (ONLY=text picks by name)
+test: fixtures ## Run every test but those of chaos and Kubernetes (ONLY=text picks by name)
 	cargo test --locked --workspace --no-fail-fast $(ONLY)
 
 chaos: ## Break things under load, and check that the server recovers

@@ -33,7 +33,6 @@ pub mod for_tests {
     pub use crate::{
         model::{Id, Pattern, SyslogUrl, Time},
         settings::Settings,
-        store::backup,
         telemetry::TraceParent,
     };
 }

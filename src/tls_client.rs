@@ -1,4 +1,5 @@
-//! TLS to the installation's own database and nodes, whose certificates are often self-signed.
+//! TLS to syslog servers, and to the shared database and other nodes, whose certificates are often
+//! self-signed.
 
 use std::sync::Arc;
 
@@ -15,6 +16,12 @@ use rustls::{
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::ParsedCertificate,
 };
+use tokio::io::{AsyncRead, AsyncWrite};
+
+/// A connection, with TLS or without.
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
 /// Whose certificate is accepted.
 pub enum Trust {

@@ -36,7 +36,7 @@ pub struct PoolStatus {
 impl Environment {
     pub(crate) fn register(node: &Arc<Node>, spec: EnvironmentSpec) -> Self {
         let (image, role) = (
-            ImageSource::new(Some(spec.image), None),
+            ImageSource::new(Some(spec.image), spec.observer),
             Role::Environment(spec.name.clone()),
         );
         let blueprint = Blueprint {

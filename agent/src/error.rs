@@ -23,9 +23,8 @@ pub enum AgentError {
     #[error("only {} MiB of memory is available, and 256 MiB is kept back from functions", .0 >> 20)]
     TooLittleMemory(u64),
     #[error(
-        "a container could not reach the server through {path}, which Docker was told is \
-         {engine_path}. That directory must be mounted into the server, with FN_IOFS_PATH naming it \
-         as the server sees it and FN_IOFS_DOCKER_PATH as Docker does. The attempt ended with: {cause}"
+        "a container could not reach the server through {path}, which the engine was told is \
+         {engine_path}: {cause}"
     )]
     NoRoundTrip {
         path: String,

@@ -219,7 +219,6 @@ impl PartialEq for TreeId {
 }
 
 /// A language runtime and its pool of generic containers.
-#[derive(Clone, Debug)]
 pub struct EnvironmentSpec {
     pub name: String,
     pub image: ImageSpec,
@@ -229,12 +228,14 @@ pub struct EnvironmentSpec {
     pub pool_size: u32,
     /// How long a claimed container may finish calls once its function is retired.
     pub termination_grace: Option<Duration>,
+    /// It hears only of the image.
+    pub observer: Option<Arc<dyn Observer>>,
 }
 
 /// Hears what happens to one function. Its methods must not block.
 pub trait Observer: Send + Sync {
     /// Output as it is read, with the call that was running, if any.
-    fn output(&self, call_id: Option<&str>, bytes: &[u8]);
+    fn output(&self, _call_id: Option<&str>, _bytes: &[u8]) {}
 
     /// The part of that output which was written while no call but a stream was running.
     fn output_outside_calls(&self, _bytes: &[u8]) {}

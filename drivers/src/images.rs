@@ -83,12 +83,19 @@ impl Image {
     }
 }
 
-/// As Docker shows it: with no tag or digest, and without the defaults of Docker Hub.
-fn repository(reference: &str) -> &str {
+/// An image's name without its tag and digest. A colon before a slash begins a port.
+pub fn untagged(reference: &str) -> &str {
     let name = reference.split('@').next().unwrap_or_default();
-    let untagged = name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
+    match name.rsplit_once(':') {
+        Some((repository, tag)) if !tag.contains('/') => repository,
+        _ => name,
+    }
+}
+
+/// As Docker shows it: untagged, and without the defaults of Docker Hub.
+fn repository(reference: &str) -> &str {
     let defaults = ["index.docker.io/", "docker.io/", "library/"].iter();
-    defaults.fold(untagged.map_or(name, |it| it.0), |name, it| {
+    defaults.fold(untagged(reference), |name, it| {
         name.strip_prefix(it).unwrap_or(name)
     })
 }

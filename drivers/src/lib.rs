@@ -1,5 +1,4 @@
-//! Container engines behind three traits, [`Images`], [`Volumes`] and [`Runtime`], and the drivers
-//! for Docker and Kubernetes.
+//! The traits that a container engine is used through, and the drivers for Docker and Kubernetes.
 
 mod builder;
 mod cgroup;
@@ -20,7 +19,7 @@ mod watch;
 pub use builder::{ByteStream, ImageBuilder};
 pub use docker::{ConnectError, Docker, DockerConfig, Engine, NamespaceReuse, PreforkConfig};
 pub use error::{DriverError, PullFailure, Result};
-pub use images::{Image, Images};
+pub use images::{Image, Images, untagged};
 #[cfg(feature = "kubernetes")]
 pub use kubernetes::{Kubernetes, KubernetesConfig};
 pub use policy::{SandboxPolicy, User};

@@ -31,7 +31,7 @@ pub struct Version {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[schema(as = Installation)]
 pub struct InstallationView {
-    /// Names the data directory, and labels its containers and volumes in Docker.
+    /// Names the data directory, and labels its containers and volumes.
     pub id: Id,
 }
 

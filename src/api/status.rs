@@ -64,7 +64,7 @@ pub struct Containers {
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Container {
-    /// Docker's name for it.
+    /// The engine's name for it.
     pub id: String,
     /// Its function as `app/name`, or its environment or build.
     pub name: String,
@@ -92,7 +92,7 @@ fn one() -> usize {
     1
 }
 
-/// Reports load and readiness, by running a status function through Docker.
+/// Reports load and readiness, by running a status function in a container.
 #[utoipa::path(get, path = "/status", tag = "node", responses(
     (status = 200, description = "Ready for calls", body = Status),
     (status = 503, description = "Stopping, or unable to run or record a call", body = Status),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use agent::PoolStatus;
 
-use super::{Catalog, Change, Current, ImageLookup, Selection};
+use super::{Catalog, Change, Current, ImageLookup, Selection, reconciler::Pulled};
 use crate::{
     error::Result,
     model::{Environment, EnvironmentInput, Id, Refusal, RevisionCode},
@@ -55,7 +55,7 @@ impl Catalog {
         .await
     }
 
-    /// Looks the image up afresh, whatever else changes, since its tag may have moved.
+    /// Looks the image up again, since its tag may have moved.
     pub async fn update_environment(
         &self,
         id: Id,
@@ -106,6 +106,18 @@ impl Catalog {
             catalog.commit(Change::EnvironmentDeleted(name)).await
         })
         .await
+    }
+
+    /// Records the image that the agent found for a pool, unless another node was first.
+    pub(super) async fn pin_environment(&self, name: &str, pulled: Pulled) -> Result<()> {
+        if self.0.current.read().reconciler.has_pool_of(name, &pulled) {
+            let mut environment = Arc::unwrap_or_clone(self.environment_named(name)?);
+            if environment.image_id.is_none() {
+                environment.image_id = Some(pulled.image_id);
+                self.commit_environment(environment, false).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn commit_environment(

@@ -1,31 +1,22 @@
 //! Reading and changing functions.
 
-use std::{
-    collections::BTreeSet,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
-use backon::{ConstantBuilder, Retryable};
 use drivers::Feature;
 
 use super::{
-    Catalog, Change, ImageLookup, Selection, Shared,
+    Catalog, Change, ImageLookup, Selection,
     index::Index,
     membership::{check_package, inherit_limits, inherit_protocol},
-    reconciler::{OnPulled, Pulled},
+    reconciler::Pulled,
 };
 use crate::{
-    error::{Error, Result},
+    error::Result,
     model::{
         App, Function, FunctionInput, Id, Origin, Refusal, RevisionCode, RevisionSettings, Sandbox,
         Trigger,
     },
 };
-
-const PIN_RETRIES: ConstantBuilder = ConstantBuilder::new()
-    .with_delay(Duration::from_secs(5))
-    .with_max_times(720);
 
 /// A valid update, all but its image's id.
 struct Update {
@@ -97,8 +88,8 @@ impl Catalog {
         .await
     }
 
-    /// Looks the image up afresh, whatever else changes, since its tag may have moved. After a
-    /// rollback, which that would undo, it does so only if the input names the image.
+    /// Looks the image up again, since its tag may have moved. After a rollback, which that would
+    /// undo, it does so only if the input names the image.
     pub async fn update_function(&self, id: Id, input: FunctionInput) -> Result<Arc<Function>> {
         // It goes round again only when another update has changed the image meanwhile.
         loop {
@@ -132,39 +123,15 @@ impl Catalog {
         .await
     }
 
-    /// Weak, because the catalog owns the targets that own this.
-    pub(super) fn pin_when_pulled(catalog: Weak<Shared>) -> OnPulled {
-        Arc::new(move |pulled| {
-            let Some(catalog) = catalog.upgrade().map(Self) else {
-                return;
-            };
-            tokio::spawn(async move {
-                let fn_id = pulled.fn_id;
-                // Until it is pinned, each of several nodes may run another image.
-                let attempts = (|| catalog.pin(pulled.clone())).retry(PIN_RETRIES);
-                if let Err(error) = attempts.when(|_| catalog.0.images.is_some()).await {
-                    tracing::warn!(%fn_id, %error, "could not pin a revision's image");
-                }
-            });
-        })
-    }
-
     /// Records the image that the agent found for a target, unless that has been replaced.
-    async fn pin(&self, pulled: Pulled) -> Result<()> {
-        if let Some(shared) = &self.0.images {
-            let sharing = shared.share(&pulled.image, &pulled.image_id).await;
-            sharing.map_err(|cause| Error::Unavailable(cause.to_string().into()))?;
+    pub(super) async fn pin_function(&self, id: Id, pulled: Pulled) -> Result<()> {
+        let revision = self.0.current.read().reconciler.revision_of(id, &pulled);
+        if let Some(revision) = revision {
+            let mut function = Arc::unwrap_or_clone(self.function(id)?);
+            function.pin(revision, pulled.image_id);
+            self.commit_function(function, None).await?;
         }
-        self.in_turn(async move |catalog| {
-            let revision = catalog.0.current.read().reconciler.revision_of(&pulled);
-            if let Some(revision) = revision {
-                let mut function = Arc::unwrap_or_clone(catalog.function(pulled.fn_id)?);
-                function.pin(revision, pulled.image_id);
-                catalog.commit_function(function, None).await?;
-            }
-            Ok(())
-        })
-        .await
+        Ok(())
     }
 
     /// The revisions that a trigger, a canary or a queued call names by number.

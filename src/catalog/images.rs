@@ -1,12 +1,25 @@
 //! Which image a name stands for. The engine is asked before a writer takes its turn.
 
-use agent::ImageSpec;
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
-use super::Catalog;
+use agent::ImageSpec;
+use backon::{ConstantBuilder, Retryable};
+
+use super::{
+    Catalog, Shared,
+    reconciler::{OnPulled, Pulled, PulledFor},
+};
 use crate::{
     error::{Error, Result},
     model::PullPolicy,
 };
+
+const PIN_RETRIES: ConstantBuilder = ConstantBuilder::new()
+    .with_delay(Duration::from_secs(5))
+    .with_max_times(720);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ImageLookup {
@@ -86,6 +99,34 @@ impl Catalog {
             Some(pin) => Ok(ImageLookup::Known(Some(pin.to_owned()))),
             None => self.look_up_image(image, policy).await,
         }
+    }
+
+    /// Weak, because the catalog owns the targets and pools that own this.
+    pub(super) fn pin_when_pulled(catalog: Weak<Shared>) -> OnPulled {
+        Arc::new(move |pulled| {
+            let Some(catalog) = catalog.upgrade().map(Self) else {
+                return;
+            };
+            tokio::spawn(async move {
+                // Until it is pinned, each of several nodes may run another image.
+                let attempts = (|| catalog.pin(pulled.clone())).retry(PIN_RETRIES);
+                if let Err(error) = attempts.when(|_| catalog.0.images.is_some()).await {
+                    tracing::warn!(image = pulled.image, %error, "could not pin an image");
+                }
+            });
+        })
+    }
+
+    async fn pin(&self, pulled: Pulled) -> Result<()> {
+        if let Some(shared) = &self.0.images {
+            let sharing = shared.share(&pulled.image, &pulled.image_id).await;
+            sharing.map_err(|cause| Error::Unavailable(cause.to_string().into()))?;
+        }
+        self.in_turn(async move |catalog| match pulled.owner.clone() {
+            PulledFor::Function(id) => catalog.pin_function(id, pulled).await,
+            PulledFor::Environment(name) => catalog.pin_environment(&name, pulled).await,
+        })
+        .await
     }
 }
 

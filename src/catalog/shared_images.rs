@@ -102,6 +102,10 @@ pub(super) async fn prefetch(
         for image in &wanted - &fetched {
             match images.load(&image.0, &image.1).await {
                 Ok(_) => drop(fetched.insert(image)),
+                Err(error @ DriverError::Unsupported(_)) => {
+                    tracing::warn!(%error, image = image.0, "put this image on the node yourself");
+                    fetched.insert(image);
+                }
                 Err(error) => {
                     tracing::debug!(%error, image = image.0, "cannot fetch an image yet");
                     changes.mark_changed();

@@ -30,6 +30,9 @@ pub struct TriggerStatus {
     /// How many of a timer's ticks came while its previous call was running.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub skipped: Option<u64>,
+    /// True if another node does the watching, and so has the watch's real status.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub standing_by: Option<bool>,
 }
 
 impl TriggerStatus {

@@ -126,6 +126,14 @@ impl Gateway {
         target.ok()?.other_node()
     }
 
+    /// How to tell the request's sender that it could not be passed on to another node.
+    pub fn failure_of(request: &Request<Body>, host: Option<&str>) -> fn(HttpError) -> Response {
+        match request.uri().path() {
+            path if host.is_none() && lambda::handles(path) => lambda::failure_at(path),
+            _ => HttpError::into_response,
+        }
+    }
+
     /// With a `host`, every path belongs to that name's triggers.
     pub fn handle(
         &self,

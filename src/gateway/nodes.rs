@@ -6,13 +6,12 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::{body::Body, response::Response};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri, Version, header};
+use http::{HeaderName, HeaderValue, Method, Request, StatusCode, Uri, Version, header};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use ring::hmac;
 use rustls::pki_types::ServerName;
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
     net::TcpStream,
     sync::Semaphore,
     time::{sleep, timeout},
@@ -26,7 +25,7 @@ use crate::{
     http_error::HttpError,
     model::{Id, Time},
     store::{IssuerKey, Node, Postgres},
-    tls_client::{self, Trust},
+    tls_client::{self, Stream, Trust},
 };
 
 const PASSED_ON: HeaderName = HeaderName::from_static("fn-passed-on");
@@ -36,10 +35,6 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(3600);
 const SIGNATURE_LIFETIME: Duration = Duration::from_secs(300);
 /// What an HTTP/1.1 connection may buffer in each direction.
 const BUFFER_BYTES: usize = 64 << 10;
-
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
 pub struct OtherNodes {
     database: Arc<Postgres>,
@@ -74,22 +69,20 @@ impl OtherNodes {
         })
     }
 
+    /// It fails with 502 if the request may have been served.
     pub async fn pass_on(
         &self,
-        node: Id,
+        id: Id,
         request: Request<Body>,
         peer: Peer,
     ) -> Result<Response, HttpError> {
-        let found = self.database.node_with(node);
-        let name = (found.as_ref()).map_or(node.to_string(), |it| {
-            format!("{} at {}", it.name, it.address)
-        });
+        // Anyone may read this, so it gives no host name or address.
         let refusal = |cause: &str| {
             let text =
-                format!("The app runs where its volumes are, on the node {name}, which {cause}");
+                format!("The app runs where its volumes are, on the node {id}, which {cause}");
             Error::Unavailable(text.into())
         };
-        let node = found
+        let node = (self.database.node_with(id))
             .filter(|it| it.alive)
             .ok_or_else(|| refusal("is down"))?;
         let own = self.database.node_with(self.database.node());
@@ -109,7 +102,8 @@ impl OtherNodes {
         let (mut head, body) = request.into_parts();
         let tunnel_charge = upgrade::accept(&mut head, &body)?;
         if tunnel_charge.is_none() {
-            drop_hop_headers(&mut head.headers);
+            agent::remove_hop_by_hop(&mut head.headers);
+            head.headers.remove(header::EXPECT);
         }
         let text = format!(
             "{} {} {} {}",
@@ -149,7 +143,7 @@ impl OtherNodes {
             Ok(Ok(reply)) => reply,
             Ok(Err(cause)) if cause.is_user() => return Err(HttpError::from_body_error(&cause)),
             _ => {
-                let message = format!("The node {name} took the request, and gave no reply");
+                let message = format!("The node {id} took the request, and gave no reply");
                 return Err(HttpError::new(StatusCode::BAD_GATEWAY, message));
             }
         };
@@ -163,7 +157,7 @@ impl OtherNodes {
             });
             return Ok(upgrade::respond(reply, near, charge));
         }
-        drop_hop_headers(reply.headers_mut());
+        agent::remove_hop_by_hop(reply.headers_mut());
         Ok(reply.map(Body::new))
     }
 }
@@ -195,14 +189,4 @@ async fn connect(node: &Node) -> anyhow::Result<(http1::SendRequest<Body>, Conne
         .max_buf_size(BUFFER_BYTES)
         .handshake(TokioIo::new(stream)))
     .await?)
-}
-
-fn drop_hop_headers(headers: &mut HeaderMap) {
-    for name in [
-        header::CONNECTION,
-        header::TRANSFER_ENCODING,
-        header::EXPECT,
-    ] {
-        headers.remove(name);
-    }
 }

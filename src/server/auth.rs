@@ -43,17 +43,20 @@ impl Auth {
 
     /// Gives a request its [`Grant`], or else refuses it unless its route is public.
     pub fn authorize<B>(&self, request: &mut Request<B>) -> Result<(), HttpError> {
-        let grant = match &self.open {
-            Some((browsers, grant)) => browsers.check(request.headers()).map(|()| grant.clone()),
-            None => (self.access.identify(request.headers()))
-                .map_err(|cause| HttpError::new(StatusCode::UNAUTHORIZED, cause.to_string())),
-        };
-        match grant {
+        match self.grant_for(request.headers()) {
             Ok(grant) => drop(request.extensions_mut().insert(grant)),
             Err(_) if is_public(request.uri().path()) => {}
             Err(refusal) => return Err(refusal),
         }
         Ok(())
+    }
+
+    pub fn grant_for(&self, headers: &HeaderMap) -> Result<Grant, HttpError> {
+        match &self.open {
+            Some((browsers, grant)) => browsers.check(headers).map(|()| grant.clone()),
+            None => (self.access.identify(headers))
+                .map_err(|cause| HttpError::new(StatusCode::UNAUTHORIZED, cause.to_string())),
+        }
     }
 }
 

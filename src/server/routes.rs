@@ -24,6 +24,7 @@ use super::{
 use crate::{
     api::{BodyCharge, ClientAddress},
     catalog::Catalog,
+    follower::Follower,
     gateway::{Gateway, OtherNodes, Peer, TrustedProxies},
     http_error::{HttpError, NotRun},
     model::Id,
@@ -38,6 +39,7 @@ pub struct Routes {
     pub api: Router,
     pub catalog: Catalog,
     pub other_nodes: Option<Arc<OtherNodes>>,
+    pub follower: Option<Arc<Follower>>,
     pub auth: Auth,
     pub proxies: TrustedProxies,
     pub cors: Option<Cors>,
@@ -58,16 +60,6 @@ impl Routes {
             return redirect.respond(&request).into_response();
         }
         let host = self.hosts.of_trigger(request.headers());
-        if let Some(nodes) = self.other_nodes.as_ref().filter(|_| first_peer.is_none()) {
-            let (head, body) = request.into_parts();
-            let node = self.other_node(&head, host.as_deref());
-            request = Request::from_parts(head, body);
-            if let Some(node) = node {
-                return Box::pin(nodes.pass_on(node, request, peer))
-                    .await
-                    .into_response();
-            }
-        }
         // On its own host, an app decides which origins may call it.
         let cors = self.cors.as_ref().filter(|_| host.is_none());
         let origin = match cors.map(|cors| cors.decide(&request)) {
@@ -75,7 +67,23 @@ impl Routes {
             Some(CorsAction::Serve(origin)) => origin,
             None => None,
         };
-        let mut response = or_500(self.route(request, host, peer)).await;
+        let mut elsewhere = None;
+        if let Some(nodes) = self.other_nodes.as_ref().filter(|_| first_peer.is_none()) {
+            let (head, body) = request.into_parts();
+            let node = self.other_node(&head, host.as_deref()).await;
+            elsewhere = node.map(|node| (nodes, node));
+            request = Request::from_parts(head, body);
+        }
+        let mut response = match elsewhere {
+            None => or_500(self.route(request, host, peer)).await,
+            Some((nodes, node)) => {
+                let failed = Gateway::failure_of(&request, host.as_deref());
+                match Box::pin(nodes.pass_on(node, request, peer)).await {
+                    Ok(response) => return response,
+                    Err(error) => failed(error),
+                }
+            }
+        };
         if let Some(origin) = origin {
             cors::allow(origin, response.headers_mut());
         }
@@ -96,13 +104,17 @@ impl Routes {
     }
 
     /// The node that has the volumes which the request needs, unless that is this one.
-    fn other_node(&self, head: &Parts, host: Option<&str>) -> Option<Id> {
+    async fn other_node(&self, head: &Parts, host: Option<&str>) -> Option<Id> {
         let path = head.uri.path();
         if host.is_some() || Gateway::handles(path) {
             return self.gateway.other_node(head, host);
         }
         let (app_id, _) = path.strip_prefix("/v2/apps/")?.split_once("/volumes/")?;
-        let is_abandoned = head.uri.query() == Some("abandon=true");
+        // Strangers must not be able to make the node ask the database.
+        self.auth.grant_for(&head.headers).ok()?;
+        Box::pin(self.follower.as_ref()?.before_request()).await;
+        let mut query = url::form_urlencoded::parse(head.uri.query().unwrap_or("").as_bytes());
+        let is_abandoned = query.any(|(name, value)| name == "abandon" && value == "true");
         (self.catalog.other_node(app_id.parse().ok()?)).filter(|_| !is_abandoned)
     }
 

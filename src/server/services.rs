@@ -53,6 +53,7 @@ impl Services<'_> {
             ),
             catalog: parts.catalog.clone(),
             other_nodes: parts.other_nodes.clone(),
+            follower: parts.follower.clone(),
             api: api::router(api::Api {
                 access: parts.access.clone(),
                 audit: Audit::start(parts.store.clone(), access.audit()),

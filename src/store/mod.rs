@@ -33,7 +33,7 @@ pub use self::{
     },
     queue::{AsyncFilter, Claim, Claimed, Queue, QueueError, Settlement, Trimmed},
     secrets_key::{SecretsKey, SecretsKeys},
-    sqlite::{Backup, StoredVolume, backup},
+    sqlite::{Backup, StoredVolume},
 };
 use self::{output::Collector, sqlite::Sqlite};
 use crate::model::Id;

@@ -6,14 +6,17 @@ use std::{
     sync::Arc,
 };
 
-use rustls::{ClientConfig, RootCertStore, crypto::CryptoProvider, pki_types::ServerName};
+use rustls::{RootCertStore, pki_types::ServerName};
 use tokio::{
-    io::{AsyncRead, AsyncWrite, AsyncWriteExt},
+    io::AsyncWriteExt,
     net::{TcpStream, UdpSocket, UnixDatagram, UnixStream},
 };
 use tokio_rustls::TlsConnector;
 
-use crate::model::{SyslogAddress, SyslogUrl};
+use crate::{
+    model::{SyslogAddress, SyslogUrl},
+    tls_client::{self, Stream, Trust},
+};
 
 /// RFC 5425 puts the length first. Everywhere else a newline ends the message.
 pub fn frame(url: &SyslogUrl, mut message: Vec<u8>) -> Vec<u8> {
@@ -39,14 +42,8 @@ impl SyslogAddress {
         let native = tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await?;
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(native.certs);
-        let provider = CryptoProvider::get_default()
-            .ok_or_else(|| io::Error::other("no TLS provider is installed"))?;
-        let config = ClientConfig::builder_with_provider(Arc::clone(provider))
-            .with_safe_default_protocol_versions()
-            .map_err(io::Error::other)?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
-        let connector = TlsConnector::from(Arc::new(config));
+        let config = tls_client::builder(Trust::Named(roots)).map_err(io::Error::other)?;
+        let connector = TlsConnector::from(Arc::new(config.with_no_client_auth()));
         Ok(Box::new(connector.connect(name, stream).await?))
     }
 
@@ -64,9 +61,6 @@ impl SyslogAddress {
         Ok(socket)
     }
 }
-
-pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 pub enum Transport {
     Stream(Box<dyn Stream>),

@@ -54,10 +54,11 @@ pub async fn and_warm_calls_outlast_a_restart_of_the_api(cluster: &Cluster) {
         .await;
     };
     await_status("forbidden").await;
+    await_status(r#""standing_by":true"#).await;
 
     kubectl("create role watcher --verb=list,watch --resource=configmaps").await;
     kubectl("create rolebinding watcher --role=watcher --serviceaccount=fnserver:fnserver").await;
-    await_status(r#""active":true"#).await;
+    await_status(r#""status":{"active":true}"#).await;
     let add = async |name: &str| {
         let metadata = json!({"name": name, "labels": {"colour": "red"}});
         let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});

@@ -176,6 +176,7 @@ impl Harness {
             limits: LIMITS,
             pool_size,
             termination_grace: None,
+            observer: None,
         })
     }
 

@@ -112,10 +112,8 @@ impl Pull {
         // Never empty, which would pull every tag: parsing supplies `latest`.
         let version = self.reference.digest().or(self.reference.tag());
         // Podman appends the version to the name, even to one that has it.
-        let name = self.name.split('@').next().unwrap_or_default();
-        let tagged = name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
         let options = CreateImageOptions {
-            from_image: Some(tagged.map_or(name, |(repository, _)| repository).to_owned()),
+            from_image: Some(crate::untagged(&self.name).to_owned()),
             tag: version.map(String::from),
             ..Default::default()
         };

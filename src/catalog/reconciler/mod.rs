@@ -14,7 +14,7 @@ use std::{
 
 use agent::{Agent, Code, PoolStatus};
 
-pub use self::target::{OnPulled, Pulled, Target, Tried};
+pub use self::target::{Target, Tried};
 use self::{
     pool::Pool,
     target::{Basis, RevisionRole, TargetObserver},
@@ -36,6 +36,24 @@ pub trait PackageFollower: Send + Sync {
     /// What the agent loads the package through. It still works once the package is deleted.
     fn loader(&self, id: Id, handler: &str) -> Option<Arc<dyn agent::Package>>;
 }
+
+/// The agent has found the image of a target or a pool that had no image id.
+#[derive(Clone)]
+pub struct Pulled {
+    pub owner: PulledFor,
+    pub image: String,
+    pub image_id: String,
+    registration: Id,
+}
+
+#[derive(Clone)]
+pub enum PulledFor {
+    Function(Id),
+    Environment(String),
+}
+
+/// It must not block.
+pub type OnPulled = Arc<dyn Fn(Pulled) + Send + Sync>;
 
 /// One for each revision. Those that keep no containers ready are filled at their first call.
 type Targets = BTreeMap<u32, OnceLock<Arc<Target>>>;
@@ -94,7 +112,9 @@ impl Reconciler {
         for name in affected.environments {
             let redeployed = affected.redeployed_environments.contains(&name);
             let (old, new) = (self.pools.remove(&name), index.environments.get(&name));
-            let pool = Pool::follow(&self.agent, old, new, redeployed);
+            // An environment has no revisions, so it needs a pin only for nodes to agree on.
+            let on_pulled = self.store.shared().map(|_| &self.on_pulled);
+            let pool = Pool::follow(&self.agent, old, new, redeployed, on_pulled);
             self.pools.extend(pool.map(|pool| (name, pool)));
         }
         // From the least recently updated, since the last to be registered win the standbys.
@@ -166,11 +186,16 @@ impl Reconciler {
     }
 
     /// The revision whose image was pulled, unless its target has been replaced since.
-    pub fn revision_of(&self, pulled: &Pulled) -> Option<u32> {
-        let slots = self.targets.get(&pulled.fn_id)?.values();
+    pub fn revision_of(&self, fn_id: Id, pulled: &Pulled) -> Option<u32> {
+        let slots = self.targets.get(&fn_id)?.values();
         let mut targets = slots.filter_map(OnceLock::get);
         let target = targets.find(|target| target.registration == pulled.registration)?;
         Some(target.revision)
+    }
+
+    /// Whether the environment still has the pool whose image was pulled.
+    pub fn has_pool_of(&self, environment: &str, pulled: &Pulled) -> bool {
+        (self.pools.get(environment)).is_some_and(|pool| pool.registration == pulled.registration)
     }
 
     /// The node that runs the app, unless this one does.

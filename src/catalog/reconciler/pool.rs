@@ -1,9 +1,13 @@
 //! An environment's pool of generic containers.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
-use agent::{Agent, EnvironmentSpec, Limits, Parking};
+use agent::{Agent, EnvironmentSpec, Limits, Observer, Parking};
 
+use super::{OnPulled, Pulled, PulledFor};
 use crate::{
     catalog::image_spec,
     model::{Environment, Id},
@@ -14,6 +18,15 @@ pub struct Pool {
     pub registered: agent::Environment,
     /// Changes when the containers are replaced.
     pub registration: Id,
+    observer: Arc<PoolObserver>,
+}
+
+struct PoolObserver {
+    name: String,
+    image: String,
+    registration: Id,
+    on_pulled: Option<OnPulled>,
+    pulled: OnceLock<String>,
 }
 
 impl Pool {
@@ -23,9 +36,10 @@ impl Pool {
         old: Option<Self>,
         new: Option<&Arc<Environment>>,
         redeployed: bool,
+        on_pulled: Option<&OnPulled>,
     ) -> Option<Self> {
         if let Some(old) = old {
-            if let Some(new) = new.filter(|new| !redeployed && new.can_reuse(&old.environment)) {
+            if let Some(new) = new.filter(|new| !redeployed && old.serves(new)) {
                 if new.pool_size != old.environment.pool_size {
                     old.registered.resize(new.pool_size);
                 }
@@ -35,15 +49,47 @@ impl Pool {
             // Calls under way keep it registered until they end.
             old.registered.resize(0);
         }
-        new.map(|environment| Self {
-            environment: environment.clone(),
-            registered: agent.register_environment(spec(environment)),
+        let environment = new?.clone();
+        let observer = Arc::new(PoolObserver {
+            name: environment.name.clone(),
+            image: environment.image.clone(),
             registration: Id::generate(),
+            on_pulled: on_pulled.cloned(),
+            pulled: OnceLock::new(),
+        });
+        Some(Self {
+            registered: agent.register_environment(spec(&environment, observer.clone())),
+            registration: observer.registration,
+            environment,
+            observer,
         })
+    }
+
+    /// A pin of the image that it has pulled changes nothing.
+    fn serves(&self, new: &Environment) -> bool {
+        let mut old = Environment::clone(&self.environment);
+        if old.image_id.is_none() && new.image_id.is_some() {
+            old.image_id = self.observer.pulled.get().cloned();
+        }
+        new.can_reuse(&old)
     }
 }
 
-fn spec(environment: &Environment) -> EnvironmentSpec {
+impl Observer for PoolObserver {
+    fn image_resolved(&self, id: &str) {
+        self.pulled.get_or_init(|| id.to_owned());
+        if let Some(on_pulled) = &self.on_pulled {
+            on_pulled(Pulled {
+                owner: PulledFor::Environment(self.name.clone()),
+                image: self.image.clone(),
+                image_id: id.to_owned(),
+                registration: self.registration,
+            });
+        }
+    }
+}
+
+fn spec(environment: &Environment, observer: Arc<dyn Observer>) -> EnvironmentSpec {
     let grace = environment.termination_grace_period;
     EnvironmentSpec {
         name: environment.name.clone(),
@@ -63,5 +109,6 @@ fn spec(environment: &Environment) -> EnvironmentSpec {
         },
         pool_size: environment.pool_size,
         termination_grace: (grace > 0).then(|| Duration::from_secs(grace.into())),
+        observer: Some(observer),
     }
 }

@@ -10,6 +10,7 @@ use agent::{
     Code, FissionFunction, FunctionSpec, HttpApp, Limits, Observer, Scaling, lambda::LambdaFunction,
 };
 
+use super::{OnPulled, Pulled, PulledFor};
 use crate::{
     catalog::{CatalogConfig, Tally},
     model::{App, DEFAULT_APP, Function, Id, Protocol, Revision, Sandbox},
@@ -263,18 +264,6 @@ impl Tried {
     }
 }
 
-/// The agent has found the image of a target that had no image id.
-#[derive(Clone)]
-pub struct Pulled {
-    pub fn_id: Id,
-    pub image: String,
-    pub image_id: String,
-    pub(super) registration: Id,
-}
-
-/// It must not block.
-pub type OnPulled = Arc<dyn Fn(Pulled) + Send + Sync>;
-
 pub(super) struct TargetObserver {
     fn_id: Id,
     image: String,
@@ -313,7 +302,7 @@ impl Observer for TargetObserver {
     fn image_resolved(&self, id: &str) {
         self.pulled.get_or_init(|| id.to_owned());
         (self.on_pulled)(Pulled {
-            fn_id: self.fn_id,
+            owner: PulledFor::Function(self.fn_id),
             image: self.image.clone(),
             image_id: id.to_owned(),
             registration: self.registration,

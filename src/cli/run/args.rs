@@ -66,7 +66,7 @@ struct Habits {
 impl Args {
     pub(super) fn name(&self) -> String {
         self.name.clone().unwrap_or_else(|| {
-            let last = repository(&self.image).rsplit('/').next();
+            let last = drivers::untagged(&self.image).rsplit('/').next();
             last.unwrap_or_default().replace('.', "-")
         })
     }
@@ -104,15 +104,6 @@ impl Args {
         });
         let function = FunctionFile::web_app(&name, &self.image, settings, self.host.as_deref())?;
         Project::of(&app, function, warnings)
-    }
-}
-
-/// An image's name without its tag and digest.
-pub(super) fn repository(image: &str) -> &str {
-    let name = image.split('@').next().unwrap_or_default();
-    match name.rsplit_once(':') {
-        Some((repository, tag)) if !tag.contains('/') => repository,
-        _ => name,
     }
 }
 

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::json;
 
 pub use self::args::Args;
-use self::{args::repository, visit::Outcome};
+use self::visit::Outcome;
 use super::{
     client::Client,
     deploy::{Deployed, Deployer, DidNotStart, Prune},
@@ -111,7 +111,7 @@ async fn predecessor(client: &Client, args: &Args) -> Result<Option<Reply<Functi
     let old = client.find::<FunctionView>(&filter, &name).await?;
     let is_the_same = |image: &str| {
         let was_sent = args.send_image && image.starts_with("localhost/fn-");
-        was_sent || repository(image) == repository(&args.image)
+        was_sent || drivers::untagged(image) == drivers::untagged(&args.image)
     };
     if let Some(old) = old.as_ref().filter(|_| args.name.is_none())
         && (old.settings.protocol != Protocol::Http || !old.code.image().is_some_and(is_the_same))

@@ -13,6 +13,8 @@ use crate::{
 
 /// The least time between sweeps, however many calls end.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// The most, where other nodes add and remove dead letters unannounced.
+const SHARED_SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 
 impl AsyncCalls {
@@ -67,6 +69,7 @@ impl AsyncCalls {
 
     async fn sweep_when_needed(&self) {
         let mut changes = self.0.context.catalog.changes();
+        let is_shared = self.0.context.store.shared().is_some();
         loop {
             let next_expiry = self.sweep().await.unwrap_or_else(|cause| {
                 warn_of(&cause, "cannot remove old async calls");
@@ -78,6 +81,7 @@ impl AsyncCalls {
             tokio::select! {
                 () = self.0.sweep.notified() => {}
                 _ = changes.changed() => {}
+                () = sleep(SHARED_SWEEP_INTERVAL), if is_shared => {}
                 () = sleep(Duration::from_millis(wait.unwrap_or(0))), if wait.is_some() => {}
             }
         }

@@ -36,6 +36,8 @@ const RECONNECT_PAUSES: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(LONGEST_PAUSE)
     .with_max_times(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// After the engine has refused the subject. A kind of Kubernetes' may be installed again.
+const REFUSED_PAUSE: Duration = Duration::from_secs(30);
 /// A connection that ends sooner than this belongs to the same outage as the one before it.
 const SETTLES_WITHIN: Duration = Duration::from_secs(10);
 /// How long a change to a trigger waits for the engine's opinion of it.
@@ -111,11 +113,25 @@ pub async fn run(
         return watch(definition).await;
     };
     // Every node would hear the same events, so one listens and the others stand by.
-    status.lock().active = true;
+    stand_by(&status);
     let current = definition.clone();
     tokio::select! {
         () = lease.hold(|| watch(current.clone())) => {}
         () = async { while definition.changed().await.is_ok() {} } => {}
+    }
+}
+
+fn stand_by(status: &SharedStatus) {
+    let mut status = status.lock();
+    (status.active, status.error, status.standing_by) = (true, None, Some(true));
+}
+
+/// It is dropped when another node takes over.
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        if self.lease.is_some() {
+            stand_by(&self.status);
+        }
     }
 }
 
@@ -173,15 +189,14 @@ impl Watcher {
             if connected_at.is_some_and(|at: Instant| at.elapsed() > SETTLES_WITHIN) {
                 failures = 0;
             }
-            let is_final = matches!(error, DriverError::Invalid(_));
-            if failures == 0 || is_final {
+            if failures == 0 {
                 tracing::warn!(trigger = %trigger.id, cause = %error, "a trigger cannot watch");
             }
             self.show(false, Some(error.to_string()));
-            if is_final {
-                return std::future::pending().await;
-            }
-            let pause = RECONNECT_PAUSES.build().nth(failures);
+            let pause = match error {
+                DriverError::Invalid(_) => Some(REFUSED_PAUSE),
+                _ => RECONNECT_PAUSES.build().nth(failures),
+            };
             sleep(pause.unwrap_or(LONGEST_PAUSE)).await;
             failures = failures.saturating_add(1);
         }
@@ -250,6 +265,6 @@ impl Watcher {
 
     fn show(&self, active: bool, error: Option<String>) {
         let mut status = self.status.lock();
-        (status.active, status.error) = (active, error);
+        (status.active, status.error, status.standing_by) = (active, error, None);
     }
 }

@@ -15,7 +15,7 @@ use http::{HeaderName, HeaderValue, Request, StatusCode, header::CONTENT_TYPE, r
 
 use self::{
     errors::AwsError,
-    request::{InvocationType, Wanted},
+    request::{InvocationType, STREAMING, Wanted},
 };
 use super::{
     CALL_ID, Gateway, Peer,
@@ -25,6 +25,7 @@ use super::{
 };
 use crate::{
     catalog::Target,
+    http_error::HttpError,
     invoker::Invocation,
     model::{CallKind, DEFAULT_APP, Id, Refusal},
 };
@@ -43,6 +44,28 @@ pub fn handles(path: &str) -> bool {
     path.as_bytes().get(..12).is_some_and(is_date)
 }
 
+/// A call that another node took and never answered may have run, so it must not be sent again.
+pub fn failure_at(path: &str) -> fn(HttpError) -> Response {
+    fn answer<const STREAMS: bool>(error: HttpError) -> Response {
+        with_request_id(match error.status {
+            StatusCode::BAD_GATEWAY => replies::unanswered(&error.message, STREAMS),
+            _ => AwsError::from(error).into_response(),
+        })
+    }
+    match path.trim_end_matches('/').ends_with(STREAMING) {
+        true => answer::<true>,
+        false => answer::<false>,
+    }
+}
+
+fn with_request_id(mut response: Response) -> Response {
+    let headers = response.headers_mut();
+    let id = headers.get(CALL_ID).cloned();
+    let id = id.or_else(|| HeaderValue::from_bytes(&Id::generate().to_text()).ok());
+    headers.extend(id.map(|id| (REQUEST_ID, id)));
+    response
+}
+
 impl Gateway {
     /// `caller` is the function whose `FN_GATEWAY_URL` the request came to, if any.
     pub(super) async fn invoke_as_lambda(
@@ -52,12 +75,7 @@ impl Gateway {
         peer: Peer,
     ) -> Response {
         let answer = self.answer_as_lambda(request, caller.as_ref(), peer).await;
-        let mut response = answer.into_response();
-        let headers = response.headers_mut();
-        let id = headers.get(CALL_ID).cloned();
-        let id = id.or_else(|| HeaderValue::from_bytes(&Id::generate().to_text()).ok());
-        headers.extend(id.map(|id| (REQUEST_ID, id)));
-        response
+        with_request_id(answer.into_response())
     }
 
     pub(super) fn other_node_for_lambda(&self, head: &Parts) -> Option<Id> {
@@ -142,7 +160,7 @@ impl Gateway {
                     |_| "the caller's app, which is all that it reaches"
                 ),
             ))),
-            Err(other) => Err(crate::http_error::HttpError::from(other).into()),
+            Err(other) => Err(HttpError::from(other).into()),
         }
     }
 

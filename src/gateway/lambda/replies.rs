@@ -28,6 +28,7 @@ use crate::{
     model::{CallKind, Id},
 };
 
+const EVENT_STREAM: HeaderValue = HeaderValue::from_static("application/vnd.amazon.eventstream");
 const LOG_TAIL_BYTES: usize = 4096;
 /// Of the body with which a function of another protocol answered a failure.
 const MAX_QUOTED_BYTES: usize = 4096;
@@ -98,12 +99,30 @@ async fn read(body: ReplyBody) -> Result<Bytes, FunctionError> {
 }
 
 async fn whole(result: Result<ReplyBody, FunctionError>, ending: Ending) -> Response {
-    let (payload, error) = match async { read(result?).await }.await {
+    let result = async { read(result?).await }.await;
+    whole_reply(result, ending.tail().await)
+}
+
+fn whole_reply(result: Result<Bytes, FunctionError>, tail: Option<String>) -> Response {
+    let (payload, error) = match result {
         Ok(payload) => (payload, None),
         Err(FunctionError(payload)) => (payload, Some([("x-amz-function-error", "Unhandled")])),
     };
-    let tail = ending.tail().await.map(|it| [("x-amz-log-result", it)]);
+    let tail = tail.map(|it| [("x-amz-log-result", it)]);
     ([(CONTENT_TYPE, JSON)], error, tail, payload).into_response()
+}
+
+/// For a call of which nothing is known but that it may have run.
+pub fn unanswered(cause: &str, streams: bool) -> Response {
+    let error = FunctionError::new("Runtime.Unknown", cause);
+    match streams {
+        true => (
+            [(CONTENT_TYPE, EVENT_STREAM)],
+            last_event(Some(error), None),
+        )
+            .into_response(),
+        false => whole_reply(Err(error), None),
+    }
 }
 
 /// An event for each piece of the result, and a last one that says how the call ended.
@@ -121,26 +140,26 @@ fn streamed(result: Result<ReplyBody, FunctionError>, ending: Ending) -> Respons
                 None => {}
             }
         }
-        let mut last = json!({});
-        if let Err(FunctionError(payload)) = result {
-            let described = serde_json::from_slice(&payload).map(|it: Described| it.error_type);
-            last["ErrorCode"] = described.unwrap_or("Unhandled".into()).into();
-            last["ErrorDetails"] = String::from_utf8_lossy(&payload).into();
-        }
-        if let Some(tail) = ending.tail().await {
-            last["LogResult"] = tail.into();
-        }
-        Some((
-            event(
-                "InvokeComplete",
-                "application/json",
-                last.to_string().into(),
-            ),
-            None,
-        ))
+        Some((last_event(result.err(), ending.tail().await), None))
     });
-    let kind = HeaderValue::from_static("application/vnd.amazon.eventstream");
-    ([(CONTENT_TYPE, kind)], Body::from_stream(events)).into_response()
+    ([(CONTENT_TYPE, EVENT_STREAM)], Body::from_stream(events)).into_response()
+}
+
+fn last_event(error: Option<FunctionError>, tail: Option<String>) -> Result<Vec<u8>, Infallible> {
+    let mut last = json!({});
+    if let Some(FunctionError(payload)) = error {
+        let described = serde_json::from_slice(&payload).map(|it: Described| it.error_type);
+        last["ErrorCode"] = described.unwrap_or("Unhandled".into()).into();
+        last["ErrorDetails"] = String::from_utf8_lossy(&payload).into();
+    }
+    if let Some(tail) = tail {
+        last["LogResult"] = tail.into();
+    }
+    event(
+        "InvokeComplete",
+        "application/json",
+        last.to_string().into(),
+    )
 }
 
 fn event(name: &'static str, kind: &'static str, payload: Bytes) -> Result<Vec<u8>, Infallible> {

@@ -5,6 +5,9 @@ use percent_encoding::percent_decode_str;
 
 use super::errors::AwsError;
 
+/// The last segment of `InvokeWithResponseStream`'s path.
+pub const STREAMING: &str = "response-streaming-invocations";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InvocationType {
     RequestResponse,
@@ -27,16 +30,7 @@ impl Wanted {
         let segments: Vec<_> = head.uri.path().trim_end_matches('/').split('/').collect();
         let (name, streams) = match (head.method == Method::POST, &segments[..]) {
             (true, ["", "2015-03-31", "functions", name, "invocations"]) => (name, false),
-            (
-                true,
-                [
-                    "",
-                    "2021-11-15",
-                    "functions",
-                    name,
-                    "response-streaming-invocations",
-                ],
-            ) => (name, true),
+            (true, ["", "2021-11-15", "functions", name, STREAMING]) => (name, true),
             _ => return Err(AwsError::unknown_operation()),
         };
         let name = percent_decode_str(name).decode_utf8_lossy();

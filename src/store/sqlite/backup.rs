@@ -99,14 +99,9 @@ impl Installation {
     }
 }
 
-/// Writes one snapshot of `database`, with its packages' files, to the new, private file `to`, and
-/// returns its size in bytes. The file appears whole or not at all. Blocks, but does not hold up
-/// the server's writes.
-pub fn backup(database: &Path, to: &Path) -> Result<u64, BackupError> {
-    Backup::begin(database, to)?.finish()
-}
-
-/// A [`backup`] that takes further files. Dropped unfinished, it leaves nothing. Every method blocks.
+/// One snapshot of a database, with its packages' files and any that are added, in a new, private
+/// file. The file appears whole or not at all. Every method blocks, but none holds up the server's
+/// writes.
 pub struct Backup {
     from: PathBuf,
     to: PathBuf,

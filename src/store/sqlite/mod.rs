@@ -32,7 +32,7 @@ use std::{
     time::Instant,
 };
 
-pub use backup::{Backup, StoredVolume, backup};
+pub use backup::{Backup, StoredVolume};
 use parking_lot::Mutex;
 use rusqlite::Connection;
 use tokio::sync::Semaphore;

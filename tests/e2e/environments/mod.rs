@@ -15,7 +15,7 @@ use http::Method;
 use crate::support::{Function, Request, Server, Value, eventually_some, image, json};
 
 /// Creates an environment with no pool, unless `fields` give it one.
-async fn environment(server: &Server, name: &str, fields: Value) -> Value {
+pub async fn environment(server: &Server, name: &str, fields: Value) -> Value {
     let mut body = json!({"name": name, "pool_size": 0});
     if fields.get("image").is_none() {
         body["image"] = image("images/env-binary").await.into();
@@ -41,7 +41,7 @@ fn path(object: &Value) -> String {
 }
 
 /// Polls an environment or a package until it `holds`.
-async fn until(server: &Server, object: &Value, holds: impl Fn(&Value) -> bool) -> Value {
+pub async fn until(server: &Server, object: &Value, holds: impl Fn(&Value) -> bool) -> Value {
     eventually_some(&format!("a change to {object}"), async || {
         Some(server.read(&path(object)).await).filter(&holds)
     })
@@ -54,7 +54,7 @@ fn upload(server: &Server, query: &str, bytes: impl Into<reqwest::Body>) -> Requ
 }
 
 /// A package of one shell script.
-async fn script(server: &Server, environment: &str, commands: &str) -> Value {
+pub async fn script(server: &Server, environment: &str, commands: &str) -> Value {
     let literal = STANDARD.encode(format!("#!/bin/sh\n{commands}\n"));
     let body = json!({"environment": environment, "deployment": {"literal": literal}});
     server.post("/v2/packages", body).await.expect(200).json()

@@ -74,7 +74,8 @@ async fn a_second_server_is_refused_the_directory_but_runs_on_a_backup() {
 
     let mut restored = Server::builder().prepare();
     let backup = restored.home().join("backup.tar");
-    fnserver::for_tests::backup(&server.database(), &backup).unwrap();
+    let arguments = ["backup", backup.to_str().unwrap()];
+    server.cli(&arguments).await.success();
     let mut archive = tar::Archive::new(fs::File::open(backup).unwrap());
     archive.unpack(restored.home().join("data")).unwrap();
     restored.start_again().await;

@@ -3,7 +3,7 @@
 use super::Pair;
 use crate::{
     engine::registry::Registry,
-    environments::{builds::*, deploy},
+    environments::{builds::*, deploy, environment, script, until},
     support::*,
 };
 
@@ -90,5 +90,41 @@ async fn a_pinned_image_comes_from_the_database_or_by_its_digest_from_its_regist
     pair.finish().await;
     for (id, ..) in &pinned {
         forget(id).await;
+    }
+}
+
+#[tokio::test]
+async fn an_environment_is_pinned_at_its_first_pull_and_redeployed_on_every_node() {
+    let registry = Registry::start(&tool("docker-registry").await).await;
+    let pair = Pair::start(Server::builder().env("FN_DOCKER_AUTH", registry.auth())).await;
+    let base = image("images/env-binary").await;
+    let name = registry.publish("runtime:1", &base, "first").await;
+    let fields = json!({"image": name, "pull_policy": "always"});
+    let runtime = environment(&pair.one, "pulled", fields).await;
+    let package = script(&pair.one, "pulled", "printf $VARIANT").await;
+    let function = deploy(&pair.other, &package, json!({"idle_timeout": 600})).await;
+    let answer = async |node: &Server| {
+        node.read(&function.path()).await;
+        node.invoke(&function).await.expect(200).text()
+    };
+    let pin = async || until(&pair.other, &runtime, |it| it["image_id"].is_string()).await;
+
+    assert_eq!(answer(&pair.one).await, "first");
+    let first = pin().await;
+    registry.publish("runtime:1", &base, "second").await;
+    assert_eq!(answer(&pair.other).await, "first");
+    // The pin has cost the node that pulled no container.
+    let reply = pair.one.invoke(&function).await.expect(200);
+    let record = pair.one.record(&function, reply.call_id()).await;
+    assert_eq!(record["start"], "hot");
+
+    let path = format!("/v2/environments/{}", runtime["id"].as_str().unwrap());
+    pair.one.put(&path, json!({})).await.expect(200);
+    assert_eq!(answer(&pair.other).await, "second");
+    let second = pin().await;
+    assert_eq!(answer(&pair.one).await, "second");
+    pair.finish().await;
+    for pinned in [first, second] {
+        forget(pinned["image_id"].as_str().unwrap()).await;
     }
 }

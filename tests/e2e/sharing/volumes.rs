@@ -26,15 +26,14 @@ async fn calls_and_copies_go_to_the_volumes_node_and_say_so_while_it_is_down() {
     assert_eq!(read(&pair.one).await.expect(200).text(), "kept");
     let forged = read(&pair.other).header("Fn-Passed-On", "192.0.2.1:1 false true 00");
     assert_eq!(forged.await.expect(200).text(), "kept");
-    let by_aws = format!(
-        "/2015-03-31/functions/{}.{}/invocations",
-        site.app_name, site.name
-    );
-    let by_aws = pair
-        .other
-        .post(&by_aws, json!({}))
-        .test("Read", "/data/note");
-    assert_eq!(by_aws.await.expect(200).text(), "kept");
+    let by_aws = |date: &str, operation: &str| {
+        let name = format!("{}.{}", site.app_name, site.name);
+        let path = format!("/{date}/functions/{name}/{operation}");
+        pair.other.post(&path, json!({}))
+    };
+    let invoke = || by_aws("2015-03-31", "invocations");
+    let reply = invoke().test("Read", "/data/note").await;
+    assert_eq!(reply.expect(200).text(), "kept");
     let large = Vec::from_iter((0..3_000_000_u32).map(|number| number as u8));
     assert!(
         pair.other
@@ -62,10 +61,24 @@ async fn calls_and_copies_go_to_the_volumes_node_and_say_so_while_it_is_down() {
         "volume/note",
     );
 
-    pair.one.stop().await;
-    read(&pair.other)
-        .await
-        .expect_error(503, "runs where its volumes are");
+    // They have run, so AWS's clients must not get a status after which they try again.
+    let stream = by_aws("2021-11-15", "response-streaming-invocations");
+    let cut = [invoke(), stream].map(|call| call.test("Sleep", 60_000).spawn());
+    let running = format!("/v2/calls?status=running&fn_id={}", site.id);
+    eventually("both calls", async || {
+        pair.one.list(&running).await.len() == 2
+    })
+    .await;
+    pair.one.kill().await;
+    for call in cut {
+        let reply = call.await.unwrap().expect(200);
+        assert_contains(String::from_utf8_lossy(&reply.body), "Runtime.Unknown");
+    }
+    let refusal = invoke().await.expect(503);
+    assert_eq!(refusal.header("x-amzn-errortype"), Some("ServiceException"));
+    let refusal = read(&pair.other).await;
+    assert!(!refusal.text().contains("127.0.0.1"));
+    refusal.expect_error(503, "runs where its volumes are");
     let queued = accepted(submit(&pair.other, &site).test("Read", "/data/note")).await;
     pair.one.start_again().await;
     await_state(&pair.other, &queued, "succeeded").await;
@@ -87,7 +100,7 @@ async fn calls_and_copies_go_to_the_volumes_node_and_say_so_while_it_is_down() {
         .expect(503);
     (pair
         .other
-        .delete(&format!("{volumes}/data?abandon=true"))
+        .delete(&format!("{volumes}/data?abandon=true&"))
         .await)
         .expect(204);
     assert_eq!(pair.one.volumes().await.len(), 1);

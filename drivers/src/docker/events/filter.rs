@@ -69,7 +69,9 @@ impl Filter {
         };
         event.kind == self.subject.kind
             && self.allows("event", is_action)
-            && self.allows("image", |name| name == image || name == repository(image))
+            && self.allows("image", |name| {
+                name == image || name == crate::untagged(image)
+            })
             && (self.kind == Kind::Image || self.allows(&self.subject.kind, is_object))
             && self.values("label").all(has_label)
     }
@@ -81,15 +83,6 @@ impl Filter {
     fn values(&self, name: &str) -> impl Iterator<Item = &str> {
         let terms = self.subject.filter.iter();
         terms.filter_map(move |term| term.strip_prefix(name)?.strip_prefix('='))
-    }
-}
-
-/// An image's name without its tag or digest. A colon before a slash begins a port.
-fn repository(image: &str) -> &str {
-    let name = image.split('@').next().unwrap_or(image);
-    match name.rsplit_once(':') {
-        Some((repository, tag)) if !tag.contains('/') => repository,
-        _ => name,
     }
 }
 

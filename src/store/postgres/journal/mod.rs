@@ -22,7 +22,8 @@ use crate::{
 
 /// What [`call`] reads.
 pub const COLUMNS: &str = "id, app_id, fn_id, document";
-const VISIBLE: &str = "app_id IN (SELECT id FROM definitions WHERE key LIKE 'app/%')";
+/// `IS TRUE` keeps the planner off `calls_by_app`, which it would read whole for each span of a search.
+const VISIBLE: &str = "(app_id IN (SELECT id FROM definitions WHERE key LIKE 'app/%')) IS TRUE";
 
 pub struct Record {
     pub call: Call,

@@ -143,7 +143,7 @@ impl<'a> Search<'a> {
             "SELECT {COLUMNS}, number, (SELECT text FROM call_logs WHERE $3 AND id = calls.id)
              FROM calls WHERE {INDEXED} AND {VISIBLE} AND id >= $4 AND id < $5
              AND ($6::bigint IS NULL OR number > $6 AND number <= $7)
-             AND ($8::bytea[] IS NULL OR app_id = ANY($8))
+             AND ($8::bytea[] IS NULL OR (app_id = ANY($8)) IS TRUE)
              AND (cardinality($9::text[]) = 0 OR status = ANY($9))
              AND (cardinality($10::integer[]) = 0 OR http_status = ANY($10))
              ORDER BY {order} LIMIT $11"

@@ -8,7 +8,7 @@ use super::{
     writing::hold_writer,
     *,
 };
-use crate::store::{Cursor, Definitions, OpenError, backup};
+use crate::store::{Cursor, Definitions, OpenError};
 
 /// Fails if the record had to wait for anything.
 fn append(store: &Sqlite, call: &Call, log: &[u8]) {

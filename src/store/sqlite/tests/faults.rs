@@ -6,7 +6,7 @@ use futures_util::poll;
 use serde_json::json;
 
 use super::*;
-use crate::store::{Cursor, Definitions, OpenError, backup};
+use crate::store::{Cursor, Definitions, OpenError};
 
 pub fn outsider(directory: &TempDir, sql: &str) -> Connection {
     let db = Connection::open(directory.path().join("fn.db")).unwrap();

@@ -26,7 +26,9 @@ use futures_util::future::try_join_all;
 use rusqlite::Connection;
 use tempfile::TempDir;
 
-use super::{Durability, Sqlite, StoreConfig, StoreError, Transaction, journal};
+use super::{
+    Backup, Durability, Sqlite, StoreConfig, StoreError, Transaction, backup::BackupError, journal,
+};
 use crate::{
     model::{App, Call, CallFilter, CallKind, CallStatus, Id, Time, input},
     store::Journal,
@@ -40,6 +42,10 @@ fn app() -> Id {
 
 fn function() -> Id {
     Id::from_bytes([2; 16])
+}
+
+fn backup(database: &Path, to: &Path) -> Result<u64, BackupError> {
+    Backup::begin(database, to)?.finish()
 }
 
 fn config(directory: &Path) -> StoreConfig {
