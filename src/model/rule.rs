@@ -177,7 +177,8 @@ impl<T: Named> Rule for Choice<T> {
         };
         let index = T::NAMES.iter().position(|known| *known == given);
         index.map(|index| T::ALL[index]).ok_or_else(|| {
-            let known = T::NAMES.join(" or ");
+            let (others, last) = T::NAMES.split_at(T::NAMES.len() - 1);
+            let known = format!("{} or {}", others.join(", "), last[0]);
             Refusal::invalid(format!("{name} must be {known}, not \"{given:.64}\""))
         })
     }

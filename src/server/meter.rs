@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
 /// The connection's task, the request that it serves, and hyper's buffer for replies' heads.
-const TASK_BYTES: usize = 18 << 10;
+const TASK_BYTES: usize = 24 << 10;
 /// The bounds of one read. Each is a byte short of the size that would make hyper double its buffer.
 const FIRST_WINDOW: usize = (4 << 10) - 1;
 const LARGEST_WINDOW: usize = (64 << 10) - 1;

@@ -10,7 +10,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures_util::FutureExt;
-use http::{HeaderName, Request, StatusCode, header, request::Parts};
+use http::{HeaderName, Request, StatusCode, header};
 use http_body::Body as _;
 use tower::ServiceExt;
 
@@ -69,10 +69,12 @@ impl Routes {
         };
         let mut elsewhere = None;
         if let Some(nodes) = self.other_nodes.as_ref().filter(|_| first_peer.is_none()) {
-            let (head, body) = request.into_parts();
-            let node = self.other_node(&head, host.as_deref()).await;
+            if let Some(follower) = self.follower_for(&request, host.as_deref()) {
+                Box::pin(follower.before_request()).await;
+            }
+            let node;
+            (request, node) = self.other_node(request, host.as_deref());
             elsewhere = node.map(|node| (nodes, node));
-            request = Request::from_parts(head, body);
         }
         let mut response = match elsewhere {
             None => or_500(self.route(request, host, peer)).await,
@@ -103,19 +105,31 @@ impl Routes {
         }
     }
 
+    /// A request for a volume may follow its app's deploy through another node at once. Strangers must
+    /// not be able to make this one ask the database.
+    fn follower_for(&self, request: &Request<Body>, host: Option<&str>) -> Option<&Follower> {
+        app_of_volume(request.uri().path()).filter(|_| host.is_none())?;
+        self.auth.grant_for(request.headers()).ok()?;
+        self.follower.as_deref()
+    }
+
     /// The node that has the volumes which the request needs, unless that is this one.
-    async fn other_node(&self, head: &Parts, host: Option<&str>) -> Option<Id> {
-        let path = head.uri.path();
-        if host.is_some() || Gateway::handles(path) {
-            return self.gateway.other_node(head, host);
-        }
-        let (app_id, _) = path.strip_prefix("/v2/apps/")?.split_once("/volumes/")?;
-        // Strangers must not be able to make the node ask the database.
-        self.auth.grant_for(&head.headers).ok()?;
-        Box::pin(self.follower.as_ref()?.before_request()).await;
-        let mut query = url::form_urlencoded::parse(head.uri.query().unwrap_or("").as_bytes());
-        let is_abandoned = query.any(|(name, value)| name == "abandon" && value == "true");
-        (self.catalog.other_node(app_id.parse().ok()?)).filter(|_| !is_abandoned)
+    fn other_node(
+        &self,
+        request: Request<Body>,
+        host: Option<&str>,
+    ) -> (Request<Body>, Option<Id>) {
+        let (head, body) = request.into_parts();
+        let (path, query) = (head.uri.path(), head.uri.query().unwrap_or_default());
+        let node = if host.is_some() || Gateway::handles(path) {
+            self.gateway.other_node(&head, host)
+        } else {
+            let mut query = url::form_urlencoded::parse(query.as_bytes());
+            let is_abandoned = query.any(|(name, value)| name == "abandon" && value == "true");
+            let app_id = app_of_volume(path).filter(|_| !is_abandoned);
+            app_id.and_then(|id| self.catalog.other_node(id))
+        };
+        (Request::from_parts(head, body), node)
     }
 
     fn check_length(&self, request: &Request<Body>) -> Result<(), HttpError> {
@@ -166,6 +180,11 @@ impl Routes {
             Err(refusal) => refusal.into_response(),
         }
     }
+}
+
+fn app_of_volume(path: &str) -> Option<Id> {
+    let (app_id, _) = path.strip_prefix("/v2/apps/")?.split_once("/volumes/")?;
+    app_id.parse().ok()
 }
 
 /// Keeps a function's own 503 from passing for a refusal. The balancer puts the status back.

@@ -73,7 +73,7 @@ fn bad_functions_are_refused_with_the_cause() {
         ),
         (
             json!({"protocol": "h2"}),
-            "protocol must be http-stream or http,",
+            "protocol must be http-stream, http, lambda or fission,",
         ),
         (
             json!({"sandbox": "none"}),

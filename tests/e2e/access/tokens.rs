@@ -47,6 +47,7 @@ async fn every_route_is_listed_and_no_weaker_token_passes() {
         "GET /v2/async/{call_id}/result",
         "GET /v2/installation",
         "GET /v2/whoami",
+        "POST /v2/aws-credentials",
     ];
     assert_eq!(for_callers, expected);
 
