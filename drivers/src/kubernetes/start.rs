@@ -45,8 +45,8 @@ pub(super) async fn create(node: Arc<Node>, spec: ContainerSpec) -> Creation {
             return Err(DriverError::Invalid(cause));
         }
         let image = node.cri.image(&spec.image_id).await?;
-        let (id, _) = image.ok_or_else(|| DriverError::NoSuchImage(spec.image_id.clone()))?;
-        manifest::pod(&node, &spec, &id)
+        let (image, _) = image.ok_or_else(|| DriverError::NoSuchImage(spec.image_id.clone()))?;
+        manifest::pod(&node, &spec, &image.id)
     };
     let pod = match prepare.await {
         Ok(pod) => pod,
