@@ -53,7 +53,7 @@ def calls(setup: Setup) -> Results:
 
 
 def spread_ms(one: Server, other: Server, echo: str) -> float:
-    """From a deletion's answer until another node's calls see it. A dry run asks only its memory."""
+    """From a deletion's answer until another node's calls see it. A dry run reads no SQL."""
     app = one.api("GET", f"/v2/apps/{one.create_app()}")
     function = one.deploy(app["id"], image=echo, standby=0, name="f")
     path = f"/2015-03-31/functions/{app['name']}.f/invocations"
