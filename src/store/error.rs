@@ -91,7 +91,7 @@ impl StoreError {
 pub enum OpenError {
     #[error(
         "another fnserver is using the data directory {0}: stop it, or give this one a \
-         directory of its own with FN_DB_URL"
+         directory of its own with FN_DATA_DIR or FN_DB_URL"
     )]
     InUse(PathBuf),
     #[error(
