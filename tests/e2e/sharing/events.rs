@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Pair;
-use crate::{events::fixtures::*, support::*};
+use crate::{events::fixtures::*, operating::samples, support::*};
 
 #[tokio::test]
 async fn a_dead_nodes_call_is_taken_over_and_a_restart_disturbs_no_other_nodes() {
@@ -81,5 +81,49 @@ async fn each_tick_and_each_message_makes_one_call() {
     })
     .await;
     assert!(!(pair.one.output() + &pair.other.output()).contains("old consumer"));
+    pair.finish().await;
+}
+
+#[tokio::test]
+async fn a_tick_that_its_node_refuses_runs_on_the_node_that_has_room() {
+    let small = Server::builder()
+        .env("FN_MAX_TOTAL_MEMORY_BYTES", 200 << 20)
+        .env("FN_ENABLE_NB_RESOURCE_TRACKER", true);
+    let mut pair = Pair::start(small).await;
+    pair.other.stop().await;
+    pair.other.set_env("FN_DISABLE_TIMERS", true);
+    pair.other.start_again().await;
+    let (filler, ticking) = (pair.deploy(json!({})).await, pair.deploy(json!({})).await);
+    let held = pair.one.invoke(&filler).hold();
+    pair.one.await_states(&filler, &["busy"]).await;
+
+    let timer = json!({"type": "cron", "source": "* * * * * *"});
+    create_trigger(&pair.one, &ticking, timer).await.expect(200);
+    eventually("a tick to succeed", async || {
+        let records = pair.other.records(&ticking).await;
+        records.iter().any(|it| it["status"] == "success")
+    })
+    .await;
+    assert_eq!(pair.one.containers_of(&ticking).await, [Value::Null; 0]);
+    held.release().await.expect(200);
+    pair.finish().await;
+}
+
+#[tokio::test]
+async fn a_node_counts_the_dead_letters_of_the_others() {
+    let mut pair = Pair::start(Server::builder()).await;
+    let function = pair.deploy(json!({"retries": 0})).await;
+    pair.other.stop().await;
+    pair.other.set_env("FN_ASYNC_CONCURRENCY", 0);
+    pair.other.start_again().await;
+    let await_count = async |count: f64| {
+        eventually("the gauge", async || {
+            samples(&pair.other).await.get("fn_dead_letters_kept") == Some(&count)
+        })
+        .await;
+    };
+    await_count(0.0).await;
+    accepted(submit(&pair.one, &function).test("Exit", 1)).await;
+    await_count(1.0).await;
     pair.finish().await;
 }
