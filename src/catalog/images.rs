@@ -121,6 +121,9 @@ impl Catalog {
         if let Some(shared) = &self.0.images {
             let sharing = shared.share(&pulled.image, &pulled.image_id).await;
             sharing.map_err(|cause| Error::Unavailable(cause.to_string().into()))?;
+        } else if let PulledFor::Environment(_) = pulled.owner {
+            // It has no revisions, so it needs a pin only for nodes to agree on.
+            return Ok(());
         }
         self.in_turn(async move |catalog| match pulled.owner.clone() {
             PulledFor::Function(id) => catalog.pin_function(id, pulled).await,

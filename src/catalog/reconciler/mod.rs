@@ -5,6 +5,7 @@
 //! made a change or how many came together. It does no I/O.
 
 mod pool;
+mod pulls;
 mod target;
 
 use std::{
@@ -14,10 +15,13 @@ use std::{
 
 use agent::{Agent, Code, PoolStatus};
 
-pub use self::target::{Target, Tried};
 use self::{
     pool::Pool,
     target::{Basis, RevisionRole, TargetObserver},
+};
+pub use self::{
+    pulls::{OnPulled, Pulled, PulledFor},
+    target::{Target, Tried},
 };
 use super::{CatalogConfig, change::Affected, image_spec, index::Index};
 use crate::{
@@ -36,24 +40,6 @@ pub trait PackageFollower: Send + Sync {
     /// What the agent loads the package through. It still works once the package is deleted.
     fn loader(&self, id: Id, handler: &str) -> Option<Arc<dyn agent::Package>>;
 }
-
-/// The agent has found the image of a target or a pool that had no image id.
-#[derive(Clone)]
-pub struct Pulled {
-    pub owner: PulledFor,
-    pub image: String,
-    pub image_id: String,
-    registration: Id,
-}
-
-#[derive(Clone)]
-pub enum PulledFor {
-    Function(Id),
-    Environment(String),
-}
-
-/// It must not block.
-pub type OnPulled = Arc<dyn Fn(Pulled) + Send + Sync>;
 
 /// One for each revision. Those that keep no containers ready are filled at their first call.
 type Targets = BTreeMap<u32, OnceLock<Arc<Target>>>;
@@ -112,9 +98,7 @@ impl Reconciler {
         for name in affected.environments {
             let redeployed = affected.redeployed_environments.contains(&name);
             let (old, new) = (self.pools.remove(&name), index.environments.get(&name));
-            // An environment has no revisions, so it needs a pin only for nodes to agree on.
-            let on_pulled = self.store.shared().map(|_| &self.on_pulled);
-            let pool = Pool::follow(&self.agent, old, new, redeployed, on_pulled);
+            let pool = Pool::follow(&self.agent, old, new, redeployed, &self.on_pulled);
             self.pools.extend(pool.map(|pool| (name, pool)));
         }
         // From the least recently updated, since the last to be registered win the standbys.
@@ -195,7 +179,7 @@ impl Reconciler {
 
     /// Whether the environment still has the pool whose image was pulled.
     pub fn has_pool_of(&self, environment: &str, pulled: &Pulled) -> bool {
-        (self.pools.get(environment)).is_some_and(|pool| pool.registration == pulled.registration)
+        (self.pools.get(environment)).is_some_and(|pool| pool.registration() == pulled.registration)
     }
 
     /// The node that runs the app, unless this one does.
@@ -295,7 +279,7 @@ impl Reconciler {
                     package,
                     handler,
                 };
-                (Some(pool.registration), code)
+                (Some(pool.registration()), code)
             }
         };
         let basis = Basis {
@@ -317,7 +301,7 @@ impl Reconciler {
     fn register_observed(&self, basis: Basis, code: Code) -> Tried {
         let observer =
             TargetObserver::new(&basis, &self.store, self.config, self.on_pulled.clone());
-        let (registration, observer) = (observer.registration, Arc::new(observer));
+        let (registration, observer) = (observer.pulls.registration, Arc::new(observer));
         let spec = basis.spec(code, self.config.max_timeout, observer.clone());
         let target = Target::new(basis, self.agent.register(spec), registration);
         Tried { target, observer }

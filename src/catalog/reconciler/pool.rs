@@ -1,13 +1,10 @@
 //! An environment's pool of generic containers.
 
-use std::{
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use agent::{Agent, EnvironmentSpec, Limits, Observer, Parking};
 
-use super::{OnPulled, Pulled, PulledFor};
+use super::pulls::{OnPulled, PullObserver, PulledFor};
 use crate::{
     catalog::image_spec,
     model::{Environment, Id},
@@ -16,17 +13,7 @@ use crate::{
 pub struct Pool {
     environment: Arc<Environment>,
     pub registered: agent::Environment,
-    /// Changes when the containers are replaced.
-    pub registration: Id,
-    observer: Arc<PoolObserver>,
-}
-
-struct PoolObserver {
-    name: String,
-    image: String,
-    registration: Id,
-    on_pulled: Option<OnPulled>,
-    pulled: OnceLock<String>,
+    observer: Arc<PullObserver>,
 }
 
 impl Pool {
@@ -36,7 +23,7 @@ impl Pool {
         old: Option<Self>,
         new: Option<&Arc<Environment>>,
         redeployed: bool,
-        on_pulled: Option<&OnPulled>,
+        on_pulled: &OnPulled,
     ) -> Option<Self> {
         if let Some(old) = old {
             if let Some(new) = new.filter(|new| !redeployed && old.serves(new)) {
@@ -50,42 +37,31 @@ impl Pool {
             old.registered.resize(0);
         }
         let environment = new?.clone();
-        let observer = Arc::new(PoolObserver {
-            name: environment.name.clone(),
-            image: environment.image.clone(),
-            registration: Id::generate(),
-            on_pulled: on_pulled.cloned(),
-            pulled: OnceLock::new(),
-        });
+        let owner = PulledFor::Environment(environment.name.clone());
+        let observer = Arc::new(PullObserver::new(
+            owner,
+            &environment.image,
+            on_pulled.clone(),
+        ));
         Some(Self {
             registered: agent.register_environment(spec(&environment, observer.clone())),
-            registration: observer.registration,
             environment,
             observer,
         })
+    }
+
+    /// Changes when the containers are replaced.
+    pub fn registration(&self) -> Id {
+        self.observer.registration
     }
 
     /// A pin of the image that it has pulled changes nothing.
     fn serves(&self, new: &Environment) -> bool {
         let mut old = Environment::clone(&self.environment);
         if old.image_id.is_none() && new.image_id.is_some() {
-            old.image_id = self.observer.pulled.get().cloned();
+            old.image_id = self.observer.image_id().map(str::to_owned);
         }
         new.can_reuse(&old)
-    }
-}
-
-impl Observer for PoolObserver {
-    fn image_resolved(&self, id: &str) {
-        self.pulled.get_or_init(|| id.to_owned());
-        if let Some(on_pulled) = &self.on_pulled {
-            on_pulled(Pulled {
-                owner: PulledFor::Environment(self.name.clone()),
-                image: self.image.clone(),
-                image_id: id.to_owned(),
-                registration: self.registration,
-            });
-        }
     }
 }
 

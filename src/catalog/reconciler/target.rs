@@ -1,16 +1,12 @@
 //! One revision of a function, as the agent knows it.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use agent::{
     Code, FissionFunction, FunctionSpec, HttpApp, Limits, Observer, Scaling, lambda::LambdaFunction,
 };
 
-use super::{OnPulled, Pulled, PulledFor};
+use super::pulls::{OnPulled, PullObserver, PulledFor};
 use crate::{
     catalog::{CatalogConfig, Tally},
     model::{App, DEFAULT_APP, Function, Id, Protocol, Revision, Sandbox},
@@ -247,12 +243,12 @@ pub struct Tried {
 
 impl Tried {
     pub(super) fn serves(&self, basis: &Basis) -> bool {
-        basis.is_served_by(&self.target, self.observer.pulled.get().map(String::as_str))
+        basis.is_served_by(&self.target, self.observer.pulls.image_id())
     }
 
     pub(super) fn take_over(self, basis: Basis) -> Arc<Target> {
         // There was no revision to pin when the agent said so.
-        if let Some(id) = self.observer.pulled.get() {
+        if let Some(id) = self.observer.pulls.image_id() {
             self.observer.image_resolved(id);
         }
         let Target {
@@ -265,27 +261,20 @@ impl Tried {
 }
 
 pub(super) struct TargetObserver {
-    fn_id: Id,
-    image: String,
-    pub registration: Id,
     forwarder: Forwarder,
     output: OutputWriter,
-    on_pulled: OnPulled,
-    pulled: OnceLock<String>,
+    pub pulls: PullObserver,
 }
 
 impl TargetObserver {
     pub fn new(basis: &Basis, store: &Store, config: CatalogConfig, on_pulled: OnPulled) -> Self {
         let (app, fn_id) = (&basis.app, basis.function.id);
         let syslog_url = app.syslog_url.as_deref();
+        let image = basis.revision.code.image().unwrap_or_default();
         Self {
-            fn_id,
-            image: basis.revision.code.image().unwrap_or_default().to_owned(),
-            registration: Id::generate(),
             forwarder: Forwarder::new(syslog_url, app.id, fn_id, config.debug_user_logs),
             output: store.output_writer(fn_id, basis.revision.number),
-            on_pulled,
-            pulled: OnceLock::new(),
+            pulls: PullObserver::new(PulledFor::Function(fn_id), image, on_pulled),
         }
     }
 }
@@ -300,12 +289,6 @@ impl Observer for TargetObserver {
     }
 
     fn image_resolved(&self, id: &str) {
-        self.pulled.get_or_init(|| id.to_owned());
-        (self.on_pulled)(Pulled {
-            owner: PulledFor::Function(self.fn_id),
-            image: self.image.clone(),
-            image_id: id.to_owned(),
-            registration: self.registration,
-        });
+        self.pulls.image_resolved(id);
     }
 }

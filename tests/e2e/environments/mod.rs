@@ -30,7 +30,7 @@ pub async fn environment(server: &Server, name: &str, fields: Value) -> Value {
 }
 
 /// The path of an environment or a package.
-fn path(object: &Value) -> String {
+pub fn path(object: &Value) -> String {
     let is_package = object.get("sha256").is_some();
     let kind = if is_package {
         "packages"

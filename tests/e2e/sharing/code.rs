@@ -3,7 +3,7 @@
 use super::Pair;
 use crate::{
     engine::registry::Registry,
-    environments::{builds::*, deploy, environment, script, until},
+    environments::{builds::*, deploy, environment, path, script, until},
     support::*,
 };
 
@@ -118,8 +118,7 @@ async fn an_environment_is_pinned_at_its_first_pull_and_redeployed_on_every_node
     let record = pair.one.record(&function, reply.call_id()).await;
     assert_eq!(record["start"], "hot");
 
-    let path = format!("/v2/environments/{}", runtime["id"].as_str().unwrap());
-    pair.one.put(&path, json!({})).await.expect(200);
+    pair.one.put(&path(&runtime), json!({})).await.expect(200);
     assert_eq!(answer(&pair.other).await, "second");
     let second = pin().await;
     assert_eq!(answer(&pair.one).await, "second");
