@@ -188,7 +188,13 @@ async fn a_tick_that_waits_for_the_node_passes_to_the_new_server() {
     server.set_env("DOCKER_HOST", engine);
     server.reload().await.success();
 
-    await_state(&server, tick.as_str().unwrap(), "succeeded").await;
+    // The old server queues it only after it has handed over.
+    let tick = tick.as_str().unwrap();
+    eventually("the tick to be queued", async || {
+        server.get(&format!("/v2/async/{tick}")).await.status == 200
+    })
+    .await;
+    await_state(&server, tick, "succeeded").await;
     docker.restore();
     server.finish().await;
 }
